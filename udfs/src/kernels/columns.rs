@@ -1,0 +1,20 @@
+//! Columns of any type as numbers or as text.
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, StringArray};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Float64Type};
+use datafusion::error::Result;
+
+/// The column as doubles, with NULL for whatever is not a finite number.
+pub fn numbers(column: &ArrayRef) -> Result<Float64Array> {
+    let doubles = cast(column, &DataType::Float64)?;
+    let doubles = doubles.as_primitive::<Float64Type>();
+    if doubles.values().iter().fold(true, |all, value| all & value.is_finite()) {
+        return Ok(doubles.clone());
+    }
+    Ok(doubles.unary_opt(|value| value.is_finite().then_some(value)))
+}
+
+pub fn text(column: &dyn Array) -> Result<StringArray> {
+    Ok(cast(column, &DataType::Utf8)?.as_string().clone())
+}

@@ -1,0 +1,85 @@
+//! Functions over tables: `f(table, name => value, ...)`.
+//!
+//! A call is planned as a node that holds the function's name and its arguments as JSON, and does
+//! no work until it is executed.
+
+mod deduplicate;
+mod execution;
+mod neighbors;
+mod planning;
+mod rows;
+mod select_features;
+mod smote;
+mod split;
+mod undersample;
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
+use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::error::Result;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub use self::execution::CallQueryPlanner;
+pub(crate) use self::planning::label_argument;
+pub use self::planning::{CallPlanner, expand_table_arguments};
+use crate::roles::Role;
+use crate::spool::{Batches, Spool};
+use crate::{Doc, suggest};
+
+pub const FUNCTIONS: &[Function] = &[
+    split::STRATIFIED,
+    split::BY_TIME,
+    deduplicate::FUNCTION,
+    undersample::FUNCTION,
+    smote::FUNCTION,
+    neighbors::FUNCTION,
+    select_features::FUNCTION,
+];
+
+#[derive(Debug)]
+pub struct Function {
+    pub doc: Doc,
+    bind: fn(&Value) -> Result<Arc<dyn Call>, serde_json::Error>,
+}
+
+/// A function with its arguments.
+trait Call: Debug + Send + Sync {
+    /// Checks the arguments against the input, and gives the output's fields.
+    fn fields(&self, input: &Schema) -> Result<Vec<Field>>;
+
+    /// Computes the output. It runs on a thread that may block.
+    fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches>;
+}
+
+fn bind<C: Call + DeserializeOwned + 'static>(arguments: &Value) -> Result<Arc<dyn Call>, serde_json::Error> {
+    Ok(Arc::new(C::deserialize(arguments)?))
+}
+
+fn default_label() -> String {
+    "label".to_owned()
+}
+
+/// The position of a column that an argument names.
+fn column(input: &Schema, name: &str) -> Result<usize> {
+    input.index_of(name).map_err(|_| {
+        plan_datafusion_err!("there is no column `{name}`; {}", suggest::hint(name, input.fields().iter().map(|f| f.name())))
+    })
+}
+
+/// The feature columns, less the one that a call names as its label.
+fn features(input: &Schema, label: Option<usize>) -> Vec<usize> {
+    let is_feature = |&i: &usize| Some(i) != label && Role::of(input.field(i)) == Role::Feature && !input.field(i).data_type().is_nested();
+    (0..input.fields().len()).filter(is_feature).collect()
+}
+
+fn fields_of(input: &Schema) -> Vec<Field> {
+    input.fields().iter().map(|field| field.as_ref().clone()).collect()
+}
+
+/// Refuses a count that is zero or past its limit.
+fn within(name: &str, value: usize, most: usize) -> Result<()> {
+    if (1..=most).contains(&value) { Ok(()) } else { plan_err!("`{name}` must be from 1 to {most}, not {value}") }
+}

@@ -1,0 +1,194 @@
+//! Splits into training, validation and test rows.
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::{RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::{exec_datafusion_err, plan_err};
+use datafusion::error::Result;
+use serde::Deserialize;
+
+use super::{Call, Function, bind, column, default_label, features, fields_of, rows};
+use crate::Doc;
+use crate::kernels::columns::{numbers, text};
+use crate::kernels::strata::{Member, Strata, content_columns};
+use crate::spool::{Batches, Spool};
+
+pub const STRATIFIED: Function = Function {
+    doc: Doc {
+        name: "stratified_split",
+        syntax: "stratified_split(t, label => 'label', test => 0.2, validation => 0.1, seed => 0, copies_together => false)",
+        description: "`t` with the column `split`: `train`, `validation` or `test`. `test` and `validation` are shares of \
+            each class, and every class keeps a training row. The choice follows from the seed and the rows' values, never \
+            from their order or `row_id`. Unlabelled rows get NULL.\n\nWith `copies_together`, rows with equal features \
+            and label count as one and land on one side. If `t` has a `split` already, rows keep theirs, and a split that \
+            has rows gets no more: that is how to keep a publisher's test file.",
+    },
+    bind: bind::<Stratified>,
+};
+
+pub const BY_TIME: Function = Function {
+    doc: Doc {
+        name: "time_split",
+        syntax: "time_split(t, time => 'ts', test => 0.2, validation => 0.1, label => NULL)",
+        description: "`t` with the column `split`: the latest rows are `test`, those before them `validation`, and the \
+            rest `train`. With `label`, each class is split by itself. Rows of one instant land on one side, and rows \
+            without a time get NULL. An existing `split` is kept as in `stratified_split`.",
+    },
+    bind: bind::<ByTime>,
+};
+
+const NAMES: [&str; 3] = ["train", "validation", "test"];
+const TRAIN: u8 = 0;
+const VALIDATION: u8 = 1;
+const TEST: u8 = 2;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct Stratified {
+    label: String,
+    test: f64,
+    validation: f64,
+    seed: u64,
+    copies_together: bool,
+}
+
+impl Default for Stratified {
+    fn default() -> Self {
+        Self { label: default_label(), test: 0.2, validation: 0.1, seed: 0, copies_together: false }
+    }
+}
+
+impl Call for Stratified {
+    fn fields(&self, input: &Schema) -> Result<Vec<Field>> {
+        column(input, &self.label)?;
+        with_split(input, self.validation, self.test)
+    }
+
+    fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches> {
+        let label = Some(column(input.schema(), &self.label)?);
+        let keyed = if self.copies_together { features(input.schema(), label) } else { content_columns(input.schema()) };
+        let mut strata = Strata::of(&input, label, &keyed)?;
+        strata.0.remove(&None);
+        strata.shuffle(self.seed, self.copies_together);
+        let mut splits = Splits::given(&input, self.validation, self.test)?;
+        for members in strata.0.values_mut() {
+            members.retain(|member| splits.is_open(member));
+            let groups: Vec<_> = members.chunk_by(|a, b| a.key == b.key).collect();
+            for (rank, group) in groups.iter().enumerate() {
+                splits.assign(group, rank, groups.len());
+            }
+        }
+        Ok(splits.append_to(&input, output))
+    }
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct ByTime {
+    time: String,
+    test: f64,
+    validation: f64,
+    label: Option<String>,
+}
+
+impl Default for ByTime {
+    fn default() -> Self {
+        Self { time: "ts".to_owned(), test: 0.2, validation: 0.1, label: None }
+    }
+}
+
+impl Call for ByTime {
+    fn fields(&self, input: &Schema) -> Result<Vec<Field>> {
+        self.label.as_ref().map(|label| column(input, label)).transpose()?;
+        let time = input.field(column(input, &self.time)?).data_type();
+        if !time.is_numeric() && !matches!(time, DataType::Timestamp(..)) {
+            return plan_err!("`{}` is {time}; cast it to a timestamp or a number", self.time);
+        }
+        with_split(input, self.validation, self.test)
+    }
+
+    fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches> {
+        let label = self.label.as_ref().map(|label| column(input.schema(), label)).transpose()?;
+        let time = column(input.schema(), &self.time)?;
+        let mut times = Vec::with_capacity(input.rows());
+        for batch in input.batches() {
+            times.extend(numbers(batch?.column(time))?.iter().map(|time| time.unwrap_or(f64::NAN)));
+        }
+        let time = |member: &Member| times[member.row as usize];
+        let mut splits = Splits::given(&input, self.validation, self.test)?;
+        for (class, mut members) in Strata::of(&input, label, &[])?.0 {
+            members.retain(|member| splits.is_open(member) && !time(member).is_nan() && class.is_some() == label.is_some());
+            members.sort_unstable_by(|a, b| time(a).total_cmp(&time(b)));
+            let mut rank = 0;
+            for instant in members.chunk_by(|a, b| time(a) == time(b)) {
+                splits.assign(instant, rank, members.len());
+                rank += instant.len();
+            }
+        }
+        Ok(splits.append_to(&input, output))
+    }
+}
+
+fn with_split(input: &Schema, validation: f64, test: f64) -> Result<Vec<Field>> {
+    if validation < 0.0 || test < 0.0 || validation + test >= 1.0 {
+        return plan_err!("`test` and `validation` are shares from 0 that must leave some rows to train on");
+    }
+    let others = fields_of(input).into_iter().filter(|field| field.name() != "split");
+    Ok(others.chain([Field::new("split", DataType::Utf8, true)]).collect())
+}
+
+/// Each row's split, by its position.
+struct Splits {
+    of_row: Vec<Option<u8>>,
+    validation: f64,
+    test: f64,
+}
+
+impl Splits {
+    /// Starts from the splits that the input has.
+    fn given(input: &Spool, validation: f64, test: f64) -> Result<Self> {
+        let mut of_row = Vec::with_capacity(input.rows());
+        if let Ok(split) = input.schema().index_of("split") {
+            for batch in input.batches() {
+                for name in &text(batch?.column(split))? {
+                    let code = name.map(|name| {
+                        (0..).zip(NAMES).find(|(_, known)| *known == name).map(|(code, _)| code).ok_or_else(|| {
+                            exec_datafusion_err!("the column `split` holds '{name}', and not train, validation, test or NULL")
+                        })
+                    });
+                    of_row.push(code.transpose()?);
+                }
+            }
+        }
+        of_row.resize(input.rows(), None);
+        let unless_given = |split, share| if of_row.contains(&Some(split)) { 0.0 } else { share };
+        Ok(Self { validation: unless_given(VALIDATION, validation), test: unless_given(TEST, test), of_row })
+    }
+
+    fn is_open(&self, member: &Member) -> bool {
+        self.of_row[member.row as usize].is_none()
+    }
+
+    /// Gives `members` the split of place `rank` among `count`.
+    fn assign(&mut self, members: &[Member], rank: usize, count: usize) {
+        let test = ((count as f64 * self.test).round() as usize).min(count - 1);
+        let validation = ((count as f64 * self.validation).round() as usize).min(count - 1 - test);
+        let split = match count - rank {
+            left if left <= test => TEST,
+            left if left <= test + validation => VALIDATION,
+            _ => TRAIN,
+        };
+        members.iter().for_each(|member| self.of_row[member.row as usize] = Some(split));
+    }
+
+    fn append_to(self, input: &Spool, output: SchemaRef) -> Batches {
+        rows::map(input, move |mut batch, positions| {
+            if let Ok(given) = batch.schema().index_of("split") {
+                batch.remove_column(given);
+            }
+            let names: StringArray = self.of_row[positions].iter().map(|split| split.map(|code| NAMES[code as usize])).collect();
+            Ok(RecordBatch::try_new(output.clone(), [batch.columns(), &[Arc::new(names)]].concat())?)
+        })
+    }
+}
