@@ -21,18 +21,67 @@ pub const COMPUTED: &str = "computed in SQL";
 
 /// Columns that say where a row came from or what we did with it, and not what it holds.
 pub const BOOKKEEPING: &[&str] = &[
-    "row_id", "source_file", "sensor", "split", "synthetic", "parent_id", "predicted", "confidence", "attack_score",
-    "novel", "model_name", "model_version", "run_id",
+    "row_id",
+    "source_file",
+    "sensor",
+    "split",
+    "synthetic",
+    "parent_id",
+    "predicted",
+    "confidence",
+    "attack_score",
+    "novel",
+    "model_name",
+    "model_version",
+    "run_id",
 ];
 const IDENTITY: &[&str] = &[
-    "src_ip", "dst_ip", "src_port", "src_mac", "dst_mac", "smac", "dmac", "ip", "mac", "id", "uid", "uuid", "flow_id",
-    "community_id", "index", "row", "row_number", "no", "unnamed", "unnamed_0", "pkseqid", "seq", "srcid", "file",
-    "file_name", "filename", "dataset", "dns_query_id",
+    "src_ip",
+    "dst_ip",
+    "src_port",
+    "src_mac",
+    "dst_mac",
+    "smac",
+    "dmac",
+    "ip",
+    "mac",
+    "id",
+    "uid",
+    "uuid",
+    "flow_id",
+    "community_id",
+    "index",
+    "row",
+    "row_number",
+    "no",
+    "unnamed",
+    "unnamed_0",
+    "pkseqid",
+    "seq",
+    "srcid",
+    "file",
+    "file_name",
+    "filename",
+    "dataset",
+    "dns_query_id",
 ];
 const TIME: &[&str] = &["ts", "timestamp", "time", "date", "datetime", "stime", "ltime", "start_time", "end_time"];
 const LABEL: &[&str] = &[
-    "label", "labels", "class", "target", "attack", "is_attack", "attack_cat", "attack_type", "attack_name",
-    "attack_label", "category", "subcategory", "attempted_category", "detailed_label", "difficulty",
+    "label",
+    "labels",
+    "class",
+    "target",
+    "attack",
+    "is_attack",
+    "attack_cat",
+    "attack_type",
+    "attack_name",
+    "attack_label",
+    "category",
+    "subcategory",
+    "attempted_category",
+    "detailed_label",
+    "difficulty",
 ];
 
 /// Ordered so that the greater role wins when two columns are merged.
@@ -47,7 +96,8 @@ pub enum Role {
 impl Role {
     pub fn of(field: &Field) -> Self {
         let stored = field.metadata().get(ROLE);
-        let stored = [Self::Identity, Self::Time, Self::Label].into_iter().find(|r| stored.is_some_and(|s| s == r.name()));
+        let stored =
+            [Self::Identity, Self::Time, Self::Label].into_iter().find(|r| stored.is_some_and(|s| s == r.name()));
         stored.unwrap_or(Self::Feature).max(Self::implied(field))
     }
 
@@ -59,7 +109,9 @@ impl Role {
         let among = |names: &[&str]| names.contains(&name.as_str()) || names.contains(&base);
         if among(LABEL) {
             Self::Label
-        } else if among(TIME) || matches!(field.data_type(), DataType::Timestamp(..) | DataType::Date32 | DataType::Date64) {
+        } else if among(TIME)
+            || matches!(field.data_type(), DataType::Timestamp(..) | DataType::Date32 | DataType::Date64)
+        {
             Self::Time
         } else if among(IDENTITY) || among(BOOKKEEPING) {
             Self::Identity

@@ -33,7 +33,11 @@ struct Part {
 
 impl Spool {
     /// Reads the streams side by side, and keeps their rows in the order of the streams.
-    pub async fn collect(schema: SchemaRef, streams: Vec<SendableRecordBatchStream>, task: Arc<TaskContext>) -> Result<Self> {
+    pub async fn collect(
+        schema: SchemaRef,
+        streams: Vec<SendableRecordBatchStream>,
+        task: Arc<TaskContext>,
+    ) -> Result<Self> {
         // A quarter of the pool: functions nest, and each also needs room to work.
         let budget = match task.memory_pool().memory_limit() {
             MemoryLimit::Finite(limit) => limit / 4,
@@ -68,13 +72,22 @@ impl Spool {
 }
 
 impl Part {
-    async fn fill(mut stream: SendableRecordBatchStream, schema: SchemaRef, share: usize, task: Arc<TaskContext>) -> Result<Self> {
+    async fn fill(
+        mut stream: SendableRecordBatchStream,
+        schema: SchemaRef,
+        share: usize,
+        task: Arc<TaskContext>,
+    ) -> Result<Self> {
         let reservation = Arc::new(MemoryConsumer::new("spool").register(task.memory_pool()));
         let mut part = Self { held: Vec::new(), spilled: None, reservation, rows: 0 };
         let mut writer = None;
         while let Some(batch) = stream.try_next().await? {
             let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            let batch = RecordBatch::try_new_with_options(schema.clone(), batch.columns().iter().map(compact).collect(), &options)?;
+            let batch = RecordBatch::try_new_with_options(
+                schema.clone(),
+                batch.columns().iter().map(compact).collect(),
+                &options,
+            )?;
             part.rows += batch.num_rows();
             let size = get_record_batch_memory_size(&batch);
             if writer.is_none() && part.reservation.size() + size <= share && part.reservation.try_grow(size).is_ok() {

@@ -21,7 +21,8 @@ impl Contingency {
             *classes.entry(class).or_default() += count;
         }
         let total: f64 = classes.values().sum();
-        let terms = cells.iter().map(|((value, class), n)| n / total * (n * total / (values[value] * classes[class])).ln());
+        let terms =
+            cells.iter().map(|((value, class), n)| n / total * (n * total / (values[value] * classes[class])).ln());
         terms.fold(0.0, |sum, term| sum + term).max(0.0)
     }
 }

@@ -14,7 +14,9 @@ const LEAF: usize = 64;
 /// Dimensions summed between checks of whether any point can still be near enough.
 const STRIDE: usize = 8;
 
-pub trait Real: Copy + Send + Sync + PartialOrd + Into<f64> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> {
+pub trait Real:
+    Copy + Send + Sync + PartialOrd + Into<f64> + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self>
+{
     const ZERO: Self;
     const FAR: Self;
 }
@@ -48,7 +50,12 @@ pub fn nearest<T: Real>(points: &[T], rows: usize, k: usize) -> Neighbors {
     let arch = pulp::Arch::new();
     let searched: Vec<_> = (0..rows.div_ceil(LEAF))
         .into_par_iter()
-        .map(|leaf| arch.dispatch(#[inline(always)] || tree.search(leaf, k)))
+        .map(|leaf| {
+            arch.dispatch(
+                #[inline(always)]
+                || tree.search(leaf, k),
+            )
+        })
         .collect();
     for (&row, best) in tree.order.iter().zip(searched.iter().flat_map(|leaf| leaf.chunks(k))) {
         for (slot, &(squared, position)) in (row as usize * k..).zip(best) {
@@ -125,7 +132,8 @@ impl<T: Real> Tree<T> {
         while let Some((node, first, count)) = pending.pop() {
             let Some(gaps) = gaps(queries, &self.boxes[node * self.dims..][..self.dims], &limits) else { continue };
             if count > 1 {
-                let (left, right) = ((2 * node, first, count / 2), (2 * node + 1, first + count / 2, count - count / 2));
+                let (left, right) =
+                    ((2 * node, first, count / 2), (2 * node + 1, first + count / 2, count - count / 2));
                 pending.extend(if home < right.1 { [right, left] } else { [left, right] });
                 continue;
             }
@@ -134,7 +142,9 @@ impl<T: Real> Tree<T> {
                 if gaps[lane] >= limits[lane] {
                     continue;
                 }
-                let Some(squared) = distances(&by_point[lane * self.dims..][..self.dims], points, limits[lane]) else { continue };
+                let Some(squared) = distances(&by_point[lane * self.dims..][..self.dims], points, limits[lane]) else {
+                    continue;
+                };
                 let best = &mut best[lane * k..][..k];
                 for (other, &distance) in squared[..filled].iter().enumerate() {
                     if distance < best[k - 1].0 && (first, other) != (home, lane) {

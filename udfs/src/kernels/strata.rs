@@ -29,7 +29,9 @@ pub struct Strata(pub BTreeMap<Option<String>, Vec<Member>>);
 
 /// The columns that make a row what it is.
 pub fn content_columns(schema: &Schema) -> Vec<usize> {
-    let is_content = |&i: &usize| !BOOKKEEPING.contains(&schema.field(i).name().as_str()) && !schema.field(i).data_type().is_nested();
+    let is_content = |&i: &usize| {
+        !BOOKKEEPING.contains(&schema.field(i).name().as_str()) && !schema.field(i).data_type().is_nested()
+    };
     (0..schema.fields().len()).filter(is_content).collect()
 }
 
@@ -37,7 +39,11 @@ impl Strata {
     /// Groups rows by the column `label`, and keys them by `columns`.
     pub fn of(spool: &Spool, label: Option<usize>, columns: &[usize]) -> Result<Self> {
         if u32::try_from(spool.rows()).is_err() {
-            return exec_err!("{} rows are more than the {} that can be split or sampled at once", spool.rows(), u32::MAX);
+            return exec_err!(
+                "{} rows are more than the {} that can be split or sampled at once",
+                spool.rows(),
+                u32::MAX
+            );
         }
         let mut first = 0;
         let numbered = spool.batches().map(|batch| {
@@ -49,7 +55,9 @@ impl Strata {
         let empty = || Self(BTreeMap::new());
         let mut strata = numbered
             .par_bridge()
-            .try_fold(empty, |strata, numbered| numbered.and_then(|(first, batch)| strata.add(&batch, first, label, columns)))
+            .try_fold(empty, |strata, numbered| {
+                numbered.and_then(|(first, batch)| strata.add(&batch, first, label, columns))
+            })
             .try_reduce(empty, |mut all, part| {
                 part.0.into_iter().for_each(|(class, members)| all.0.entry(class).or_default().extend(members));
                 Ok(all)

@@ -17,10 +17,11 @@ pub const FUNCTION: Function = Function {
 fn family(label: &str) -> Option<String> {
     let name = label::normalize(label, None)?;
     let family = match name.as_str() {
-        "apache2" | "back" | "land" | "mailbomb" | "neptune" | "pod" | "processtable" | "smurf" | "teardrop" | "udpstorm" => "dos",
+        "apache2" | "back" | "land" | "mailbomb" | "neptune" | "pod" | "processtable" | "smurf" | "teardrop"
+        | "udpstorm" => "dos",
         "ipsweep" | "mscan" | "nmap" | "portsweep" | "saint" | "satan" => "probe",
-        "ftp_write" | "guess_passwd" | "imap" | "multihop" | "named" | "phf" | "sendmail" | "snmpgetattack" | "snmpguess"
-        | "spy" | "warezclient" | "warezmaster" | "worm" | "xlock" | "xsnoop" => "r2l",
+        "ftp_write" | "guess_passwd" | "imap" | "multihop" | "named" | "phf" | "sendmail" | "snmpgetattack"
+        | "snmpguess" | "spy" | "warezclient" | "warezmaster" | "worm" | "xlock" | "xsnoop" => "r2l",
         "buffer_overflow" | "httptunnel" | "loadmodule" | "perl" | "ps" | "rootkit" | "sqlattack" | "xterm" => "u2r",
         other => other,
     };

@@ -6,7 +6,7 @@ pub mod label;
 
 use std::sync::Arc;
 
-use datafusion::arrow::array::{ArrayRef, AsArray, StringArray};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringBuilder};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
@@ -53,12 +53,13 @@ impl ScalarUDFImpl for Adapter {
 }
 
 /// Maps a column of few distinct values as text, calling `map` once for each.
-fn map_text(values: &ArrayRef, map: impl Fn(&str) -> Option<String>) -> Result<ArrayRef> {
+pub fn map_text(values: &ArrayRef, map: impl Fn(&str) -> Option<String>) -> Result<ArrayRef> {
     let text = cast(values, &DataType::Utf8)?;
     let mut seen = datafusion::common::HashMap::new();
     let text = text.as_string::<i32>();
-    for value in text.iter().flatten() {
-        seen.entry(value).or_insert_with(|| map(value));
+    let mut mapped = StringBuilder::with_capacity(text.len(), text.value_data().len());
+    for value in text {
+        mapped.append_option(value.and_then(|value| seen.entry(value).or_insert_with(|| map(value)).as_deref()));
     }
-    Ok(Arc::new(text.iter().map(|value| seen[value?].as_deref()).collect::<StringArray>()))
+    Ok(Arc::new(mapped.finish()))
 }

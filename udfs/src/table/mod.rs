@@ -65,13 +65,18 @@ fn default_label() -> String {
 /// The position of a column that an argument names.
 fn column(input: &Schema, name: &str) -> Result<usize> {
     input.index_of(name).map_err(|_| {
-        plan_datafusion_err!("there is no column `{name}`; {}", suggest::hint(name, input.fields().iter().map(|f| f.name())))
+        plan_datafusion_err!(
+            "there is no column `{name}`; {}",
+            suggest::hint(name, input.fields().iter().map(|f| f.name()))
+        )
     })
 }
 
 /// The feature columns, less the one that a call names as its label.
 fn features(input: &Schema, label: Option<usize>) -> Vec<usize> {
-    let is_feature = |&i: &usize| Some(i) != label && Role::of(input.field(i)) == Role::Feature && !input.field(i).data_type().is_nested();
+    let is_feature = |&i: &usize| {
+        Some(i) != label && Role::of(input.field(i)) == Role::Feature && !input.field(i).data_type().is_nested()
+    };
     (0..input.fields().len()).filter(is_feature).collect()
 }
 

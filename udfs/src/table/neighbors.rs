@@ -57,11 +57,18 @@ impl Call for NeighborsOf {
         let columns = numeric_features(input.schema());
         let needed = input.rows() * (16 * columns.len() + 28 * self.k.min(input.rows()));
         if needed / 2 > input.budget() {
-            return resources_err!("neighbors needs about {} MiB for {} rows; raise the memory limit or take a sample", needed >> 20, input.rows());
+            return resources_err!(
+                "neighbors needs about {} MiB for {} rows; raise the memory limit or take a sample",
+                needed >> 20,
+                input.rows()
+            );
         }
         let moments = rows::moments(&input, &columns)?;
         if let Some((&huge, _)) = columns.iter().zip(&moments).find(|(_, m)| m.max - m.min > 1e150) {
-            return exec_err!("neighbors: the values of `{}` are too far apart to square", input.schema().field(huge).name());
+            return exec_err!(
+                "neighbors: the values of `{}` are too far apart to square",
+                input.schema().field(huge).name()
+            );
         }
         let (mut points, mut ids) = (Vec::with_capacity(input.rows() * columns.len()), Vec::new());
         for batch in input.batches() {

@@ -89,7 +89,11 @@ impl UserDefinedLogicalNodeCore for CallNode {
 pub struct CallPlanner;
 
 impl RelationPlanner for CallPlanner {
-    fn plan_relation(&self, relation: TableFactor, context: &mut dyn RelationPlannerContext) -> Result<RelationPlanning> {
+    fn plan_relation(
+        &self,
+        relation: TableFactor,
+        context: &mut dyn RelationPlannerContext,
+    ) -> Result<RelationPlanning> {
         let TableFactor::Table { name, alias, args: Some(arguments), .. } = &relation else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
@@ -100,14 +104,25 @@ impl RelationPlanner for CallPlanner {
                 other => other.to_string(),
             };
             let message = format!("{}: {cause}", function.doc.name);
-            plan_datafusion_err!("{message}").with_diagnostic(Diagnostic::new_error(message, Span::try_from_sqlparser_span(name.span())))
+            plan_datafusion_err!("{message}")
+                .with_diagnostic(Diagnostic::new_error(message, Span::try_from_sqlparser_span(name.span())))
         };
-        let Some((FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Subquery(subquery))), named)) = arguments.args.split_first() else {
+        let Some((FunctionArg::Unnamed(FunctionArgExpr::Expr(ast::Expr::Subquery(subquery))), named)) =
+            arguments.args.split_first()
+        else {
             return Err(locate(plan_datafusion_err!("the first argument is a table or a subquery in parentheses")));
         };
-        let input = context.plan(TableFactor::Derived { lateral: false, subquery: subquery.clone(), alias: None, sample: None })?;
+        let input = context.plan(TableFactor::Derived {
+            lateral: false,
+            subquery: subquery.clone(),
+            alias: None,
+            sample: None,
+        })?;
         let node = Arc::new(node(function, named, input).map_err(locate)?);
-        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(LogicalPlan::Extension(Extension { node }), alias.clone()))))
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
+            LogicalPlan::Extension(Extension { node }),
+            alias.clone(),
+        ))))
     }
 }
 
@@ -120,7 +135,8 @@ fn node(function: &Function, named: &[FunctionArg], input: LogicalPlan) -> Resul
     let mut arguments = Map::new();
     for argument in named {
         let (FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
-        | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg: FunctionArgExpr::Expr(value), .. }) = argument
+        | FunctionArg::ExprNamed { name: ast::Expr::Identifier(name), arg: FunctionArgExpr::Expr(value), .. }) =
+            argument
         else {
             return plan_err!("`{argument}` needs a name; write {}", function.doc.syntax);
         };
@@ -148,7 +164,10 @@ fn constant(expr: &ast::Expr) -> Result<Value> {
 }
 
 fn number(text: &str) -> Option<Value> {
-    text.parse::<i64>().map(Value::from).ok().or_else(|| text.parse::<f64>().ok().filter(|n| n.is_finite()).map(Value::from))
+    text.parse::<i64>()
+        .map(Value::from)
+        .ok()
+        .or_else(|| text.parse::<f64>().ok().filter(|n| n.is_finite()).map(Value::from))
 }
 
 /// Rewrites `f(t, ...)` to `f((SELECT * FROM t), ...)`. DataFusion loads only the tables that it
@@ -187,7 +206,9 @@ fn select_all(table: &ast::Expr) -> Option<Box<ast::Query>> {
     let (parts, args) = match table {
         ast::Expr::Identifier(name) => (vec![name.clone()], None),
         ast::Expr::CompoundIdentifier(parts) => (parts.clone(), None),
-        ast::Expr::Value(literal) => (vec![Ident::with_quote_and_span('\'', literal.span, literal.value.clone().into_string()?)], None),
+        ast::Expr::Value(literal) => {
+            (vec![Ident::with_quote_and_span('\'', literal.span, literal.value.clone().into_string()?)], None)
+        }
         ast::Expr::Function(ast::Function { name, args: ast::FunctionArguments::List(list), .. }) => {
             let parts = name.0.iter().filter_map(|part| part.as_ident().cloned()).collect();
             (parts, Some(ast::TableFunctionArgs { args: list.args.clone(), settings: None }))

@@ -17,7 +17,10 @@ use crate::spool::{Batches, Spool};
 pub const BATCH_ROWS: usize = 8192;
 
 /// Maps each batch, given the positions of its rows.
-pub fn map(spool: &Spool, mut map: impl FnMut(RecordBatch, Range<usize>) -> Result<RecordBatch> + Send + 'static) -> Batches {
+pub fn map(
+    spool: &Spool,
+    mut map: impl FnMut(RecordBatch, Range<usize>) -> Result<RecordBatch> + Send + 'static,
+) -> Batches {
     let mut end = 0;
     Box::new(spool.batches().map(move |batch| {
         let batch = batch?;
@@ -45,7 +48,10 @@ pub fn gather(spool: &Spool, positions: &[u32]) -> Result<RecordBatch> {
         let end = first + batch.num_rows() as u32;
         let here = rest.split_off(..rest.partition_point(|&position| position < end)).unwrap_or_default();
         if !here.is_empty() {
-            parts.push(take_record_batch(&batch, &here.iter().map(|position| position - first).collect::<UInt32Array>())?);
+            parts.push(take_record_batch(
+                &batch,
+                &here.iter().map(|position| position - first).collect::<UInt32Array>(),
+            )?);
         }
         first = end;
     }
@@ -58,7 +64,10 @@ pub fn moments(spool: &Spool, columns: &[usize]) -> Result<Vec<Moments>> {
     let mut moments = vec![Moments::default(); columns.len()];
     for batch in spool.batches() {
         let batch = batch?;
-        moments.par_iter_mut().zip(columns).try_for_each(|(moments, &i)| numbers(batch.column(i)).map(|v| moments.add(&v)))?;
+        moments
+            .par_iter_mut()
+            .zip(columns)
+            .try_for_each(|(moments, &i)| numbers(batch.column(i)).map(|v| moments.add(&v)))?;
     }
     Ok(moments)
 }
@@ -70,7 +79,10 @@ pub fn id_type(input: &Schema) -> DataType {
 
 /// The rows' `row_id`, or their positions in a table that has none.
 pub fn ids(batch: &RecordBatch, positions: impl Iterator<Item = usize>) -> ArrayRef {
-    batch.column_by_name("row_id").cloned().unwrap_or_else(|| Arc::new(Int64Array::from_iter_values(positions.map(|p| p as i64))))
+    batch
+        .column_by_name("row_id")
+        .cloned()
+        .unwrap_or_else(|| Arc::new(Int64Array::from_iter_values(positions.map(|p| p as i64))))
 }
 
 /// The numeric `columns` as points, one after another. NULL counts as the column's mean.

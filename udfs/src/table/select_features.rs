@@ -76,7 +76,10 @@ impl Call for SelectFeatures {
         };
         let mut ranked: Vec<_> = features.iter().map(|&i| input.schema().field(i).name()).zip(scores).collect();
         ranked.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let selected = ranked.iter().enumerate().map(|(rank, (_, score))| *score > self.threshold && self.top.is_none_or(|top| rank < top));
+        let selected = ranked
+            .iter()
+            .enumerate()
+            .map(|(rank, (_, score))| *score > self.threshold && self.top.is_none_or(|top| rank < top));
         let columns: Vec<ArrayRef> = vec![
             Arc::new(StringArray::from_iter_values(ranked.iter().map(|(name, _)| name))),
             Arc::new(Float64Array::from_iter_values(ranked.iter().map(|(_, score)| *score))),
@@ -127,5 +130,8 @@ fn discrete(column: &ArrayRef) -> Result<Vec<u64>> {
     }
     let values = numbers(column)?;
     let edges = bin_edges(values.iter().flatten().collect(), BINS);
-    Ok(values.iter().map(|value| value.map_or(u64::MAX, |value| edges.partition_point(|&edge| edge < value) as u64)).collect())
+    Ok(values
+        .iter()
+        .map(|value| value.map_or(u64::MAX, |value| edges.partition_point(|&edge| edge < value) as u64))
+        .collect())
 }

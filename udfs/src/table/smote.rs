@@ -60,7 +60,8 @@ impl Call for Smote {
         if let Some(added) = ["synthetic", "parent_id"].into_iter().find(|name| input.index_of(name).is_ok()) {
             return plan_err!("the table has the column `{added}` already; leave it out with SELECT * EXCLUDE");
         }
-        let added = [Field::new("synthetic", DataType::Boolean, false), Field::new("parent_id", rows::id_type(input), true)];
+        let added =
+            [Field::new("synthetic", DataType::Boolean, false), Field::new("parent_id", rows::id_type(input), true)];
         Ok(fields_of(input).into_iter().map(|field| field.with_nullable(true)).chain(added).collect())
     }
 
@@ -76,8 +77,14 @@ impl Call for Smote {
         for (class, members) in strata.labelled().filter(|(_, members)| members.len() < target) {
             match members.len() {
                 1 => tracing::warn!("smote: the class `{class}` has one row, which is repeated"),
-                n if n <= self.k => tracing::warn!("smote: the class `{class}` has {n} rows, so each has {} neighbours, not {}", n - 1, self.k),
-                n if n > fitting => tracing::warn!("smote: to fit in memory, the class `{class}` draws on a sample of {fitting} of its {n} rows"),
+                n if n <= self.k => tracing::warn!(
+                    "smote: the class `{class}` has {n} rows, so each has {} neighbours, not {}",
+                    n - 1,
+                    self.k
+                ),
+                n if n > fitting => tracing::warn!(
+                    "smote: to fit in memory, the class `{class}` draws on a sample of {fitting} of its {n} rows"
+                ),
                 _ => {}
             }
             let positions: Vec<u32> = members.iter().take(fitting).map(|member| member.row).collect();
@@ -86,7 +93,8 @@ impl Call for Smote {
 
         let schema = output.clone();
         let originals = rows::map(&input, move |batch, _| with_origin(&schema, batch.columns().to_vec(), None));
-        let numeric: Vec<usize> = features.iter().copied().filter(|&i| input.schema().field(i).data_type().is_numeric()).collect();
+        let numeric: Vec<usize> =
+            features.iter().copied().filter(|&i| input.schema().field(i).data_type().is_numeric()).collect();
         let space = Space { moments: rows::moments(&input, &numeric)?, numeric, features, k: self.k };
         let synthetic = smaller.into_iter().flat_map(move |(seed, positions, missing)| -> Batches {
             let class = match Class::gather(&input, &positions, &space) {
@@ -118,7 +126,10 @@ struct Space {
 
 /// How a new row gets its value in one column.
 enum Rule {
-    Between { values: Float64Array, whole: bool },
+    Between {
+        values: Float64Array,
+        whole: bool,
+    },
     /// For each parent, the row whose value its neighbours voted for.
     Vote(Vec<u32>),
     Parent,
@@ -136,13 +147,16 @@ impl Class {
     fn gather(input: &Spool, positions: &[u32], space: &Space) -> Result<Self> {
         let rows = rows::gather(input, positions)?;
         // Halved, so that the range of two huge values of either sign stays finite.
-        let scale = |value: f64, m: &Moments| if m.max > m.min { ((value / 2.0 - m.min / 2.0) / (m.max / 2.0 - m.min / 2.0)) as f32 } else { 0.0 };
+        let scale = |value: f64, m: &Moments| {
+            if m.max > m.min { ((value / 2.0 - m.min / 2.0) / (m.max / 2.0 - m.min / 2.0)) as f32 } else { 0.0 }
+        };
         let neighbors = nearest(&rows::points(&rows, &space.numeric, &space.moments, scale)?, rows.num_rows(), space.k);
         let rule = |(i, column): (usize, &ArrayRef)| {
             Ok(if space.numeric.contains(&i) {
                 let values = numbers(column)?;
                 // A count that some tool saved as 4.0 is still a count.
-                let whole = column.data_type().is_integer() || values.iter().flatten().all(|value| value.fract() == 0.0);
+                let whole =
+                    column.data_type().is_integer() || values.iter().flatten().all(|value| value.fract() == 0.0);
                 Rule::Between { values, whole }
             } else if space.features.contains(&i) && neighbors.k > 0 {
                 Rule::Vote(vote(&hash_values(column)?, &neighbors))
@@ -174,10 +188,13 @@ impl Class {
                     let value = from + share * (to - from);
                     if *whole { value.round_ties_even() } else { value }
                 });
-                let nulls = values.nulls().map(|nulls| draws.iter().map(|&(parent, ..)| nulls.is_valid(parent)).collect());
+                let nulls =
+                    values.nulls().map(|nulls| draws.iter().map(|&(parent, ..)| nulls.is_valid(parent)).collect());
                 cast(&Float64Array::new(between.collect(), nulls), column.data_type())
             }
-            Rule::Vote(winners) => take(column, &draws.iter().map(|&(parent, ..)| winners[parent]).collect::<UInt32Array>(), None),
+            Rule::Vote(winners) => {
+                take(column, &draws.iter().map(|&(parent, ..)| winners[parent]).collect::<UInt32Array>(), None)
+            }
             Rule::Parent => take(column, &parents, None),
             Rule::Null => Ok(new_null_array(column.data_type(), count)),
         });

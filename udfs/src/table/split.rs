@@ -67,7 +67,8 @@ impl Call for Stratified {
 
     fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches> {
         let label = Some(column(input.schema(), &self.label)?);
-        let keyed = if self.copies_together { features(input.schema(), label) } else { content_columns(input.schema()) };
+        let keyed =
+            if self.copies_together { features(input.schema(), label) } else { content_columns(input.schema()) };
         let mut strata = Strata::of(&input, label, &keyed)?;
         strata.0.remove(&None);
         strata.shuffle(self.seed, self.copies_together);
@@ -118,7 +119,9 @@ impl Call for ByTime {
         let time = |member: &Member| times[member.row as usize];
         let mut splits = Splits::given(&input, self.validation, self.test)?;
         for (class, mut members) in Strata::of(&input, label, &[])?.0 {
-            members.retain(|member| splits.is_open(member) && !time(member).is_nan() && class.is_some() == label.is_some());
+            members.retain(|member| {
+                splits.is_open(member) && !time(member).is_nan() && class.is_some() == label.is_some()
+            });
             members.sort_unstable_by(|a, b| time(a).total_cmp(&time(b)));
             let mut rank = 0;
             for instant in members.chunk_by(|a, b| time(a) == time(b)) {
@@ -154,7 +157,9 @@ impl Splits {
                 for name in &text(batch?.column(split))? {
                     let code = name.map(|name| {
                         (0..).zip(NAMES).find(|(_, known)| *known == name).map(|(code, _)| code).ok_or_else(|| {
-                            exec_datafusion_err!("the column `split` holds '{name}', and not train, validation, test or NULL")
+                            exec_datafusion_err!(
+                                "the column `split` holds '{name}', and not train, validation, test or NULL"
+                            )
                         })
                     });
                     of_row.push(code.transpose()?);
@@ -187,7 +192,8 @@ impl Splits {
             if let Ok(given) = batch.schema().index_of("split") {
                 batch.remove_column(given);
             }
-            let names: StringArray = self.of_row[positions].iter().map(|split| split.map(|code| NAMES[code as usize])).collect();
+            let names: StringArray =
+                self.of_row[positions].iter().map(|split| split.map(|code| NAMES[code as usize])).collect();
             Ok(RecordBatch::try_new(output.clone(), [batch.columns(), &[Arc::new(names)]].concat())?)
         })
     }

@@ -1,0 +1,2 @@
+-- Drops the columns that never vary.
+SELECT * FROM select_features(balanced, method => 'variation')

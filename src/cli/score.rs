@@ -1,0 +1,127 @@
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use super::Common;
+use super::ingest::{add_to, exit, table_name};
+use super::output::{Format, count, print, print_rows, save_rows};
+use crate::error::{Error, Exit, Result};
+use crate::ingest::{Options, Request};
+use crate::lake::Lake;
+use crate::lake::manifest::{PUBLIC, Recipe, digest};
+use crate::models::bundle::Bundle;
+use crate::models::detector::{Detector, scored_schema};
+use crate::pipeline::new_run_id;
+use crate::resources;
+use crate::sql::{Scope, Session};
+use crate::stages::Job;
+use crate::stages::score::{Scorer, load};
+
+/// The table that the files are read into, in a lake that is then thrown away.
+const INPUT: &str = "input";
+
+#[derive(clap::Args)]
+pub struct Score {
+    /// A model of the lake, such as detector or kdd99.detector@2, or an exported file.
+    model: String,
+    /// Files, folders, globs or URLs.
+    #[arg(required = true, value_name = "PATH")]
+    paths: Vec<String>,
+    /// Add the scored rows to a table of the lake. The files' own rows go to TABLE_input.
+    #[arg(long, value_name = "TABLE", value_parser = table_name, conflicts_with = "output")]
+    into: Option<String>,
+    /// Write a .csv, .json or .parquet file, in place of CSV on standard output.
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    #[command(flatten)]
+    options: Options,
+}
+
+/// An exported file, or else a model of the lake.
+pub fn find_bundle(model: &str, common: &Common) -> Result<Bundle> {
+    if Path::new(model).is_file() || model.contains('/') || model.ends_with(".safetensors") {
+        return Bundle::from_bytes(&std::fs::read(model).map_err(|error| Error::input(model, error))?, model);
+    }
+    let lake = common.lake()?;
+    load(&lake, &lake.manifest.find_model(model, lake.manifest.default_pipeline.as_deref())?)
+}
+
+impl Score {
+    pub fn run(&self, common: &Common) -> Result<Exit> {
+        let detector = Detector::load(find_bundle(&self.model, common)?, common.device.resolve()?)?;
+        // Spelling belongs to a file, and the meaning of its columns to the model.
+        let (given, trained) = (self.options.clone(), detector.card.reading.clone());
+        let options = Options {
+            label_is_optional: given.label.is_none(),
+            label: given.label.or(trained.label),
+            benign: given.benign.or(trained.benign),
+            timezone: given.timezone.or(trained.timezone),
+            ..given
+        };
+        let request = Request { paths: &self.paths, only: &[], options: &options, mirror: false };
+        match &self.into {
+            Some(table) => store(common, &detector, &request, table),
+            None => self.emit(common, &detector, &request),
+        }
+    }
+
+    fn emit(&self, common: &Common, detector: &Detector, request: &Request) -> Result<Exit> {
+        let spill = &resources::get().temp_dir;
+        let folder = tempfile::tempdir_in(spill).map_err(Error::io(spill.display()))?;
+        let mut lake = Lake::open(&folder.path().to_string_lossy())?;
+        let (table, report) = add_to(&mut lake, INPUT, request, |columns| detector.check(columns))?;
+        let session = Session::new(&lake, Scope::Pipeline(PUBLIC))?;
+        // A file of several dates has been split, and is put back in its order.
+        let rows: Box<dyn Iterator<Item = _> + Send> =
+            match table.files.windows(2).any(|pair| pair[0].origin == pair[1].origin) {
+                true => Box::new(session.query(&format!("SELECT * FROM {INPUT} ORDER BY row_id"))?),
+                false => Box::new(session.scan(&lake.store, &table)?),
+            };
+        let (schema, run_id) = (scored_schema(&table.schema()), new_run_id());
+        let mut scorer = Scorer::new(detector, &run_id);
+        match &self.output {
+            Some(path) => {
+                save_rows(path, &schema, scorer.score(rows))?;
+                announce(common, table.rows(), "output", &path.display().to_string())?;
+            }
+            None => print_rows(if common.json { Format::Json } else { Format::Csv }, &schema, scorer.score(rows))?,
+        }
+        scorer.report_unseen();
+        Ok(exit(&report))
+    }
+}
+
+fn store(common: &Common, detector: &Detector, request: &Request, name: &str) -> Result<Exit> {
+    let (mut lake, input) = (common.lake()?, format!("{name}_input"));
+    if lake.manifest.table(PUBLIC, name).is_some_and(|table| !table.ledger.sources.is_empty()) {
+        return Err(Error::Usage(format!("`ingest` made the table `{name}`; name another")));
+    }
+    let (rows, report) = add_to(&mut lake, &input, request, |columns| detector.check(columns))?;
+    let (session, before) = (Session::new(&lake, Scope::Pipeline(PUBLIC))?, lake.manifest.table(PUBLIC, name).cloned());
+    let recipe: Recipe = [("the model".to_owned(), digest(&detector.card))].into();
+    let job = Job {
+        lake: &mut lake,
+        session: &session,
+        schema: PUBLIC,
+        name,
+        run_id: &new_run_id(),
+        device: common.device,
+        recipe: &recipe,
+        tables: vec![(input.clone(), rows)],
+        reading: Options::default(),
+    };
+    let scored = job.score(&input, detector)?;
+    if !lake.replace_table(PUBLIC, name, before.as_ref(), &scored)? {
+        return Err(Error::Lake(format!("another command has just written `{name}`; run this one again")));
+    }
+    announce(common, scored.rows(), "table", name)?;
+    Ok(exit(&report))
+}
+
+fn announce(common: &Common, rows: u64, key: &str, place: &str) -> Result<()> {
+    if common.json {
+        print(json!({"status": "ok", key: place, "rows": rows}))
+    } else {
+        print(format!("{place}: {} scored rows", count(rows)))
+    }
+}

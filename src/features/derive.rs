@@ -1,0 +1,149 @@
+//! A model's `features` query, as expressions that map each row to one row.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::compute::cast;
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::{DFSchema, plan_datafusion_err};
+use datafusion::datasource::empty::EmptyTable;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_expr::PhysicalExpr;
+use flowsieve_udfs::roles::{COMPUTED, MEASURE, Role, traced_schema};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::lake::manifest::Column;
+use crate::sql::{Session, reach};
+
+/// The table that a `features` query reads.
+const INPUT: &str = "input";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Derivation {
+    /// The training table's columns, with all numbers as doubles, since another file may type them otherwise.
+    columns: Vec<Column>,
+    query: String,
+}
+
+/// A derivation that is ready to run.
+pub struct Deriver {
+    /// The columns that the features are made of.
+    pub needs: SchemaRef,
+    pub features: Vec<Field>,
+    exprs: Vec<Arc<dyn PhysicalExpr>>,
+}
+
+fn general(kind: &DataType) -> DataType {
+    match kind {
+        kind if kind.is_numeric() => DataType::Float64,
+        kind if kind.is_temporal() || kind.is_nested() => kind.clone(),
+        _ => DataType::Utf8,
+    }
+}
+
+impl Derivation {
+    pub fn new(table: &Schema, query: Option<&str>) -> Self {
+        let columns =
+            Column::all(table).into_iter().map(|column| Column { data_type: general(&column.data_type), ..column });
+        Self {
+            columns: columns.collect(),
+            query: query.map_or_else(|| format!("SELECT * FROM {INPUT}"), str::to_owned),
+        }
+    }
+
+    /// Compiles the query's columns that have the role of a feature and that `keep` accepts.
+    pub fn compile(&self, keep: impl Fn(&str) -> bool) -> Result<Deriver> {
+        let input = Column::schema(&self.columns);
+        let session = Session::empty()?;
+        session.bind(&INPUT.into(), Arc::new(EmptyTable::new(input.clone())))?;
+        let plan = session.plan_sql(&self.query)?;
+        if let Some(function) = reach::changing_function(&plan) {
+            return Err(plan_datafusion_err!(
+                "features cannot call {function}(), whose result changes from run to run"
+            )
+            .into());
+        }
+        let (mut features, mut exprs, mut needed) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for (field, expr) in traced_schema(&plan).fields().iter().zip(inline(&plan)?) {
+            let role = Role::of(field);
+            if role == Role::Label && !matches!(expr, Expr::Column(_)) {
+                return Err(plan_datafusion_err!(
+                    "`{}` is made of a label, which new data does not have",
+                    field.name()
+                )
+                .into());
+            }
+            if role == Role::Feature && !field.data_type().is_nested() && keep(field.name()) {
+                needed.extend(expr.column_refs().into_iter().filter_map(|column| input.index_of(&column.name).ok()));
+                features.push(field.as_ref().clone());
+                exprs.push(expr);
+            }
+        }
+        let needs = Arc::new(input.project(&needed.into_iter().collect::<Vec<_>>())?);
+        let (schema, state) = (DFSchema::try_from(needs.clone())?, session.context.state());
+        let exprs =
+            exprs.into_iter().map(|expr| state.create_physical_expr(expr, &schema)).collect::<Result<_, _>>()?;
+        Ok(Deriver { needs, features, exprs })
+    }
+}
+
+/// Each output column as one expression over the input's columns.
+fn inline(plan: &LogicalPlan) -> Result<Vec<Expr>> {
+    match plan {
+        LogicalPlan::TableScan(scan) => Ok(scan.projected_schema.fields().iter().map(|field| datafusion::prelude::ident(field.name())).collect()),
+        LogicalPlan::SubqueryAlias(alias) => inline(&alias.input),
+        LogicalPlan::Projection(projection) if reach::is_row_wise(plan) => {
+            let (below, schema) = (inline(&projection.input)?, projection.input.schema());
+            let replace = |expr| match expr {
+                Expr::Column(column) => Ok(Transformed::yes(below[schema.index_of_column(&column)?].clone())),
+                other => Ok(Transformed::no(other)),
+            };
+            projection.expr.iter().map(|expr| Ok(expr.clone().unalias().transform_up(replace)?.data)).collect()
+        }
+        _ => Err(plan_datafusion_err!("features map each row of `{INPUT}` to one row\nleave out WHERE, joins, groups, windows, order and subqueries").into()),
+    }
+}
+
+impl Deriver {
+    /// Refuses a table that lacks a needed column, or measures one differently.
+    pub fn check(&self, table: &Schema) -> Result<()> {
+        let (mut missing, mut faults) = (Vec::new(), Vec::new());
+        for needed in self.needs.fields() {
+            let (name, found) = (needed.name(), table.field_with_name(needed.name()).ok());
+            match (needed.metadata().get(MEASURE), found.map(|found| found.metadata().get(MEASURE))) {
+                (Some(trained), given) if trained == COMPUTED && given.flatten() != Some(trained) => faults.push(format!(
+                    "the model's `{name}` was computed in a SQL stage, so this data does not have it; compute it in the model's `features` instead"
+                )),
+                (_, None) => missing.push(format!("`{name}`")),
+                (Some(trained), Some(Some(given))) if trained != given => faults.push(format!("`{name}` is {given} here, and the model was trained on {trained}")),
+                _ => {}
+            }
+        }
+        if !missing.is_empty() {
+            faults.insert(0, format!("the model needs columns that the data lacks: {}", missing.join(", ")));
+        }
+        if faults.is_empty() { Ok(()) } else { Err(Error::Data(faults.join("; "))) }
+    }
+
+    /// The features of a batch that has passed [`Self::check`].
+    pub fn apply(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
+        let column = |needed: &Arc<Field>| {
+            let given = batch.column(batch.schema_ref().index_of(needed.name())?);
+            let converted = cast(given, needed.data_type())?;
+            if (converted.logical_null_count() - given.logical_null_count()) * 2 > given.len() {
+                return Err(Error::Data(format!(
+                    "`{}` holds text here, and the model was trained on numbers",
+                    needed.name()
+                )));
+            }
+            Ok(converted)
+        };
+        let columns = self.needs.fields().iter().map(column).collect::<Result<_>>()?;
+        let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+        let input = RecordBatch::try_new_with_options(self.needs.clone(), columns, &options)?;
+        self.exprs.iter().map(|expr| Ok(expr.evaluate(&input)?.into_array(batch.num_rows())?)).collect()
+    }
+}

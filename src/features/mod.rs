@@ -1,0 +1,9 @@
+//! From a table's rows to the numbers that a model reads.
+
+pub mod dataset;
+pub mod derive;
+pub mod encoder;
+pub mod fit;
+pub mod matrix;
+pub mod scaling;
+pub mod selection;

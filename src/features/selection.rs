@@ -1,0 +1,102 @@
+//! The labelled rows that a training uses, in a seeded order that follows from their values alone.
+
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
+use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::datatypes::Schema;
+use flowsieve_udfs::kernels::strata::Strata;
+use flowsieve_udfs::spool::Spool;
+use rayon::prelude::*;
+
+use crate::error::Result;
+
+const LEFT_OUT: u32 = u32::MAX;
+
+pub struct Selection {
+    spool: Spool,
+    /// Each row's place in the order.
+    ranks: Vec<u32>,
+    /// Each class and its number of rows, by name.
+    pub classes: Vec<(String, usize)>,
+    /// The class of each place.
+    pub labels: Vec<u32>,
+    /// The rows that could have been used, had there been no cap.
+    pub available: usize,
+}
+
+pub struct Rules<'a> {
+    /// The columns that make a row what it is.
+    pub features: &'a Schema,
+    /// Use one of each real row's copies.
+    pub distinct: bool,
+    /// Use only these classes.
+    pub classes: Option<&'a [(String, usize)]>,
+    pub most_rows: usize,
+    pub seed: u64,
+}
+
+impl Selection {
+    pub fn new(spool: Spool, rules: &Rules) -> Result<Self> {
+        let schema = spool.schema();
+        let columns =
+            rules.features.fields().iter().map(|field| schema.index_of(field.name())).collect::<Result<Vec<_>, _>>()?;
+        let mut strata = Strata::of(&spool, Some(schema.index_of("label")?), &columns)?;
+        strata.0.remove(&None);
+        if let Some(classes) = rules.classes {
+            strata.0 = classes
+                .iter()
+                .map(|(class, _)| Some(class.clone()))
+                .map(|class| (class.clone(), strata.0.remove(&class).unwrap_or_default()))
+                .collect();
+        }
+        if rules.distinct {
+            // Balancing repeats a row on purpose.
+            let synthetic = synthetic(&spool)?;
+            strata.0.values_mut().for_each(|members| {
+                members.dedup_by(|next, kept| {
+                    next.key == kept.key && !synthetic[next.row as usize] && !synthetic[kept.row as usize]
+                })
+            });
+        }
+        let available = strata.0.values().map(Vec::len).sum();
+        strata.shuffle(rules.seed, false);
+        strata.sample(rules.most_rows);
+
+        // A sample keeps each class's least keys, so the keys are mixed again to mingle the classes.
+        let members = strata.labelled().zip(0..).flat_map(|((_, members), class)| {
+            members
+                .iter()
+                .map(move |member| (flowsieve_udfs::kernels::hash::mix(member.key, class), class as u32, member.row))
+        });
+        let mut order: Vec<(u64, u32, u32)> = members.collect();
+        order.par_sort_unstable();
+        let mut ranks = vec![LEFT_OUT; spool.rows()];
+        order.iter().zip(0..).for_each(|(&(.., row), rank)| ranks[row as usize] = rank);
+        let classes = strata.labelled().map(|(class, members)| (class.to_owned(), members.len())).collect();
+        Ok(Self { spool, ranks, classes, labels: order.iter().map(|&(_, class, _)| class).collect(), available })
+    }
+
+    /// The selected rows as they are stored, each with its place in the order.
+    pub fn batches(&self) -> impl Iterator<Item = Result<(RecordBatch, Vec<u32>)>> + Send {
+        let mut rest = self.ranks.as_slice();
+        self.spool.batches().map(move |batch| {
+            let batch = batch?;
+            let ranks = rest.split_off(..batch.num_rows()).unwrap_or_default();
+            let selected: BooleanArray = ranks.iter().map(|&rank| rank != LEFT_OUT).collect();
+            Ok((
+                filter_record_batch(&batch, &selected)?,
+                ranks.iter().copied().filter(|&rank| rank != LEFT_OUT).collect(),
+            ))
+        })
+    }
+}
+
+fn synthetic(spool: &Spool) -> Result<Vec<bool>> {
+    let mut flags = Vec::with_capacity(spool.rows());
+    if let Ok(column) = spool.schema().index_of("synthetic") {
+        for batch in spool.batches() {
+            flags.extend(batch?.column(column).as_boolean_opt().into_iter().flatten().map(|flag| flag == Some(true)));
+        }
+    }
+    flags.resize(spool.rows(), false);
+    Ok(flags)
+}

@@ -1,0 +1,57 @@
+//! Whether a table has seen a file's content before.
+
+use indicatif::ProgressBar;
+use xxhash_rust::xxh3::xxh3_128;
+
+use super::find::is_in_place;
+use super::input::{HEAD_BYTES, Hashed, Input};
+use crate::error::Result;
+use crate::lake::manifest::{Source, hex};
+
+/// What a file is, by the position of a source in the ledger.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Identity {
+    New,
+    /// The same place, size and time; it was not opened.
+    Untouched(usize),
+    /// The same content, perhaps renamed, copied or compressed.
+    Same(usize),
+    /// That content and more.
+    Grown(usize),
+}
+
+/// Compares a touched file with the sources that begin as it does.
+pub fn identify(input: &Input, sources: &[Source]) -> Result<Identity> {
+    if sources.is_empty() {
+        return Ok(Identity::New);
+    }
+    let head = input.head(HEAD_BYTES)?;
+    let whole_head = hex(xxh3_128(&head));
+    let begins_alike = |source: &Source| match head.get(..source.content.length as usize) {
+        Some(shorter) => hex(xxh3_128(shorter)) == source.content.head,
+        None => whole_head == source.content.head,
+    };
+    let mut alike: Vec<(usize, &Source)> =
+        sources.iter().enumerate().filter(|(_, s)| s.unread.is_none() && begins_alike(s)).collect();
+    alike.sort_by_key(|(_, source)| source.content.length);
+    let Some((_, longest)) = alike.last() else { return Ok(Identity::New) };
+
+    let mut reader = Hashed::new(input.open(&ProgressBar::hidden())?);
+    let mut prefixes = Vec::new();
+    for (position, source) in &alike {
+        reader.skip_to(source.content.length).map_err(|error| input.unreadable(&error))?;
+        if reader.content() == source.content {
+            prefixes.push((*position, *source));
+        }
+    }
+    reader.skip_to(longest.content.length + 1).map_err(|error| input.unreadable(&error))?;
+    // A file that begins with all of another one is its later self only if the other has gone.
+    let has_gone = |source: &Source| !source.stamps.first().is_some_and(is_in_place);
+    Ok(match prefixes.last() {
+        Some((position, source)) if source.content.length == reader.content().length => Identity::Same(*position),
+        _ => prefixes
+            .iter()
+            .rfind(|(_, source)| has_gone(source))
+            .map_or(Identity::New, |(position, _)| Identity::Grown(*position)),
+    })
+}

@@ -1,0 +1,220 @@
+//! Files to a table of the lake: only what is new, with every record accounted for.
+
+mod file;
+mod find;
+mod input;
+mod layouts;
+mod ledger;
+mod parquet;
+mod plan;
+mod reader;
+mod shape;
+mod text;
+
+use std::collections::BTreeSet;
+
+use chrono_tz::Tz;
+use datafusion::arrow::datatypes::DataType;
+use flowsieve_udfs::roles::MEASURE;
+use flowsieve_udfs::suggest;
+use indexmap::IndexMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use self::file::Outcome;
+pub use self::plan::{Plan, Request};
+pub use self::shape::{Origin, Shape};
+use crate::error::{Error, Result};
+use crate::lake::Lake;
+use crate::lake::manifest::{Column, Counts, Table, Unread, digest};
+use crate::{parallel, progress, resources};
+
+/// How to read what a file does not say itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema, clap::Args)]
+pub struct Options {
+    /// The column that holds the label, if it is not `label` or the layout's own.
+    #[arg(long, value_name = "COLUMN")]
+    pub label: Option<String>,
+    /// The label of harmless traffic, if it is not benign, normal, 0 or false.
+    #[arg(long, value_name = "VALUE")]
+    pub benign: Option<String>,
+    /// The zone of times that name none, such as Europe/Paris. UTC by default.
+    #[arg(long, value_name = "ZONE")]
+    pub timezone: Option<String>,
+    /// How to read 01/02/2024, where the file does not settle it.
+    #[arg(long)]
+    pub dates: Option<DateOrder>,
+    /// How to read 1,234, where the file does not settle it.
+    #[arg(long)]
+    pub decimal: Option<DecimalMark>,
+    /// A file may lack the `label` column.
+    #[arg(skip)]
+    #[serde(skip)]
+    pub label_is_optional: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum DateOrder {
+    DayFirst,
+    MonthFirst,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema, clap::ValueEnum)]
+#[serde(rename_all = "kebab-case")]
+pub enum DecimalMark {
+    Point,
+    Comma,
+}
+
+impl Options {
+    pub fn zone(&self) -> Result<Option<Tz>, String> {
+        let known = || chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name());
+        let parse = |name: &String| {
+            name.parse().map_err(|_| format!("there is no time zone `{name}`; {}", suggest::hint(name, known())))
+        };
+        self.timezone.as_ref().map(parse).transpose()
+    }
+}
+
+/// What an ingest did.
+#[derive(Debug, Default, Serialize)]
+pub struct Report {
+    pub files_read: usize,
+    pub files_unchanged: usize,
+    /// The records of the files that were read.
+    #[serde(flatten)]
+    pub counts: Counts,
+    pub new_rows: u64,
+    /// Each begins with the file's name.
+    pub set_aside: Vec<String>,
+    pub passed_over: Vec<String>,
+}
+
+/// A file this small is one thread's work.
+const SMALL_FILE: u64 = 1 << 20;
+
+impl Plan {
+    /// Reads the files into `schema.name`. The caller commits the table that results.
+    pub fn run(self, lake: &mut Lake, schema: &str, name: &str) -> Result<(Table, Report)> {
+        let Self { mut table, tasks, options, options_digest, found, .. } = self;
+        let new = tasks.iter().filter(|task| task.replaces.is_none()).count() as u64;
+        let mut last_number = match new {
+            0 => 0,
+            _ => lake.commit(|manifest| {
+                manifest.last_source += new;
+                Ok(manifest.last_source - new)
+            })?,
+        };
+        let mut number = |task: &plan::Task| {
+            last_number += u64::from(task.replaces.is_none());
+            task.replaces.as_ref().map_or(last_number, |source| source.number)
+        };
+        let numbered: Vec<(u64, &plan::Task)> = tasks.iter().map(|task| (number(task), task)).collect();
+
+        let bar = progress::bytes("reading", tasks.iter().map(|task| task.input.stamp.bytes).sum());
+        let job = file::Job {
+            store: &lake.store,
+            schema,
+            table: name,
+            options: &options,
+            options_digest: &options_digest,
+            bar: &bar,
+        };
+        let mut report = Report { files_unchanged: found.len(), ..Report::default() };
+        let (rows_before, threads) = (table.rows(), resources::get().threads);
+        let (mut concerned, mut readable) = (found, false);
+        let is_small = |task: &plan::Task| task.input.stamp.bytes < SMALL_FILE;
+        for alike in numbered.chunk_by(|a, b| is_small(a.1) == is_small(b.1)) {
+            // Enough files keep every thread busy, even where decompressing cannot be shared.
+            let side_by_side = is_small(alike[0].1) || alike.len() >= 4 * threads;
+            let (outer, inner) = if side_by_side { (threads, 1) } else { (1, threads) };
+            let read = |&(number, task): &(u64, &plan::Task)| job.read(task, number, inner);
+            parallel::ordered(outer, alike.iter().map(Ok), read, |outcome| {
+                if let (Some(Unread::SetAside(cause)), true) = (&outcome.source.unread, outcome.replaces_rows) {
+                    // What was read of it earlier stays, and it is tried again next time.
+                    report.set_aside.push(cause.clone());
+                    readable = true;
+                } else {
+                    concerned.insert(add(&mut table, outcome, lake, &mut report));
+                }
+                Ok(())
+            })?;
+        }
+        for source in table.ledger.sources.iter().filter(|source| concerned.contains(&source.number)) {
+            match &source.unread {
+                Some(Unread::SetAside(cause)) => report.set_aside.push(cause.clone()),
+                Some(Unread::PassedOver(cause)) => report.passed_over.push(cause.clone()),
+                None => readable = true,
+            }
+        }
+        if !readable {
+            return Err(Error::Data([report.set_aside, report.passed_over].concat().join("\n")));
+        }
+        report.set_aside.iter().for_each(|cause| tracing::warn!("set aside {cause}"));
+        report.passed_over.iter().for_each(|cause| tracing::warn!("passed over {cause}"));
+        report.new_rows = table.rows().saturating_sub(rows_before);
+        tidy(&mut table);
+        Ok((table, report))
+    }
+}
+
+/// Puts a file's rows in the table, unless it is a copy. Returns the number of its source.
+fn add(table: &mut Table, outcome: Outcome, lake: &Lake, report: &mut Report) -> u64 {
+    let Outcome { mut source, files, columns, name, .. } = outcome;
+    remove_source(table, source.number);
+    if source.unread.is_none() {
+        if let Some(original) = table.ledger.sources.iter_mut().find(|known| known.content == source.content) {
+            tracing::warn!("{name} repeats another file, and adds no rows");
+            files.iter().chain(&source.rejects).for_each(|file| lake.store.discard(&file.path));
+            original.stamps.append(&mut source.stamps);
+            return original.number;
+        }
+        report.files_read += 1;
+        report.counts.add(&source.counts);
+        let shape = source.shape.insert(digest(&columns));
+        table.ledger.shapes.insert(shape.clone(), columns);
+    }
+    let number = source.number;
+    table.files.extend(files);
+    table.ledger.sources.push(source);
+    number
+}
+
+fn remove_source(table: &mut Table, number: u64) {
+    let origin = Some(number.to_string());
+    table.files.retain(|file| file.origin != origin);
+    table.ledger.sources.retain(|source| source.number != number);
+}
+
+/// Orders the sources and their files, and takes the columns from those that are left.
+fn tidy(table: &mut Table) {
+    table.files.sort_by_key(|file| file.origin.as_ref().and_then(|origin| origin.parse::<u64>().ok()));
+    let ledger = &mut table.ledger;
+    ledger.sources.sort_by_key(|source| source.number);
+    let mut used = BTreeSet::new();
+    let shapes = ledger.sources.iter().filter_map(|source| source.shape.as_ref()).filter(|shape| used.insert(*shape));
+    table.columns = merge_columns(shapes.filter_map(|shape| ledger.shapes.get(shape)));
+    ledger.shapes.retain(|shape, _| used.contains(shape));
+}
+
+/// Every column of any file, in a type that holds all its values.
+fn merge_columns<'a>(shapes: impl Iterator<Item = &'a Vec<Column>>) -> Vec<Column> {
+    let mut merged: IndexMap<&str, Column> = IndexMap::new();
+    for column in shapes.flatten() {
+        let known = merged.entry(&column.name).or_insert_with(|| column.clone());
+        known.data_type = match (&known.data_type, &column.data_type) {
+            (same, other) if same == other => same.clone(),
+            (DataType::Null, other) | (other, DataType::Null) => other.clone(),
+            (a, b) if a.is_numeric() && b.is_numeric() => DataType::Float64,
+            _ => DataType::Utf8,
+        };
+        for (key, value) in &column.metadata {
+            let kept = known.metadata.entry(key.clone()).or_insert_with(|| value.clone());
+            if key == MEASURE && !kept.contains(value) {
+                *kept = format!("{kept} or {value}");
+            }
+        }
+    }
+    merged.into_values().collect()
+}

@@ -1,0 +1,204 @@
+//! Parquet files, given the same names and types as text would get.
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, BooleanArray, RecordBatch, make_array};
+use datafusion::arrow::compute::{CastOptions, cast, cast_with_options, filter};
+use datafusion::arrow::datatypes::{DataType, Float32Type, SchemaRef, TimeUnit, TimestampMicrosecondType};
+use datafusion::parquet::arrow::ProjectionMask;
+use datafusion::parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
+use flowsieve_udfs::kernels::columns::{numbers, text};
+use indicatif::ProgressBar;
+use tempfile::NamedTempFile;
+
+use super::Options;
+use super::input::{Hashed, Input};
+use super::reader::Parsed;
+use super::shape::{Origin, Shape, Want};
+use super::text::cells::{Builder, Reading};
+use super::text::survey::{self, Survey};
+use super::text::times::Clock;
+use crate::error::Result;
+use crate::lake::manifest::Content;
+use crate::lake::row_groups;
+use crate::lake::system::timestamp;
+use crate::{parallel, resources};
+
+pub struct ParquetTable<'a> {
+    input: &'a Input,
+    path: PathBuf,
+    /// Parquet is read from its end, so a remote or compressed file is first copied here.
+    _copy: Option<NamedTempFile>,
+    metadata: ArrowReaderMetadata,
+    shape: Shape,
+    clock: Clock,
+    /// For text in a column that wants numbers or times.
+    readings: Vec<Option<Reading>>,
+}
+
+fn is_text(kind: &DataType) -> bool {
+    matches!(kind, DataType::Utf8 | DataType::LargeUtf8 | DataType::Utf8View)
+        || matches!(kind, DataType::Dictionary(_, values) if is_text(values))
+}
+
+impl<'a> ParquetTable<'a> {
+    pub fn open(input: &'a Input, options: &Options) -> Result<Self> {
+        let in_place = File::open(&input.stamp.location)
+            .ok()
+            .and_then(|file| ArrowReaderMetadata::load(&file, Default::default()).ok());
+        let (path, copy, metadata) = match in_place {
+            Some(metadata) => (PathBuf::from(&input.stamp.location), None, metadata),
+            None => {
+                let folder = &resources::get().temp_dir;
+                let mut copy = NamedTempFile::new_in(folder).map_err(crate::error::Error::io(folder.display()))?;
+                io::copy(&mut input.open(&ProgressBar::hidden())?, &mut copy)
+                    .map_err(|error| input.unreadable(&error))?;
+                let metadata = ArrowReaderMetadata::load(copy.as_file(), Default::default())
+                    .map_err(|error| input.error(error))?;
+                (copy.path().to_owned(), Some(copy), metadata)
+            }
+        };
+        let schema = metadata.schema().clone();
+        let survey = |column: usize, want: Want| -> Result<Survey> {
+            let mut survey = Survey::new(want);
+            let file = File::open(&path).map_err(|error| input.error(error))?;
+            let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, metadata.clone());
+            let mask = ProjectionMask::roots(builder.parquet_schema(), [column]);
+            for batch in builder.with_projection(mask).build().map_err(|error| input.error(error))? {
+                text(batch.map_err(|error| input.error(error))?.column(0))?
+                    .iter()
+                    .flatten()
+                    .for_each(|cell| survey.add(cell.as_bytes(), 0));
+            }
+            Ok(survey)
+        };
+        let suits = |i: usize, want: Want| match (schema.field(i).data_type(), want) {
+            (kind, Want::Anything | Want::Text) => !kind.is_nested(),
+            (kind, _) if is_text(kind) => survey(i, want).is_ok_and(|survey| survey.suits()),
+            (DataType::Timestamp(..) | DataType::Date32 | DataType::Date64, Want::Time) => true,
+            (kind, _) => kind.is_numeric(),
+        };
+        let names: Vec<String> = schema.fields().iter().map(|field| field.name().clone()).collect();
+        let shape = Shape::new(&names, options, suits).map_err(|cause| input.error(cause))?;
+        let reading = |(i, target): (usize, &super::shape::Target)| {
+            if matches!(target.want, Want::Anything | Want::Text) || !is_text(schema.field(i).data_type()) {
+                return Ok(None);
+            }
+            let readings = survey::settle(&[survey(i, target.want)?], options, shape.layout.cic_clock, true);
+            readings.map(|readings| Some(readings[0])).map_err(|doubt| input.error(doubt.explain(&target.name)))
+        };
+        let readings = shape.targets.iter().enumerate().map(reading).collect::<Result<_>>()?;
+        let clock = Clock { zone: options.zone().unwrap_or_default(), cic: shape.layout.cic_clock };
+        Ok(Self { input, path, _copy: copy, metadata, shape, clock, readings })
+    }
+
+    pub fn schema(&self) -> Result<SchemaRef> {
+        let empty = RecordBatch::new_empty(self.metadata.schema().clone());
+        Ok(self.convert(&empty, 0, &Origin::default(), &mut Parsed::default())?.schema())
+    }
+
+    pub fn read<U: Send>(
+        &self,
+        origin: &Origin,
+        threads: usize,
+        bar: &ProgressBar,
+        map: impl Fn(Parsed) -> Result<U> + Sync,
+        sink: impl FnMut(U) -> Result<()> + Send,
+    ) -> Result<Content> {
+        let file = File::open(&self.path).map_err(|error| self.input.error(error))?;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
+        let batches = builder.with_batch_size(8192).build().map_err(|error| self.input.error(error))?;
+        let mut rows = 0;
+        let runs = row_groups::gather(batches.map(|batch| batch.map_err(|error| self.input.error(error)))).map(|run| {
+            let (run, first) = (run?, rows);
+            rows += run.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
+            Ok((first, run))
+        });
+        let parse = |(mut first, run): (u64, Vec<RecordBatch>)| {
+            let mut parsed = Parsed::default();
+            for batch in run {
+                let converted = self.convert(&batch, first, origin, &mut parsed)?;
+                parsed.batches.push(converted);
+                first += batch.num_rows() as u64;
+            }
+            map(parsed)
+        };
+        parallel::ordered(threads, runs, parse, sink)?;
+        let mut whole = Hashed::new(self.input.open(bar)?);
+        whole.skip_to(u64::MAX).map_err(|error| self.input.unreadable(&error))?;
+        Ok(whole.content())
+    }
+
+    fn convert(
+        &self,
+        batch: &RecordBatch,
+        rows_before: u64,
+        origin: &Origin,
+        parsed: &mut Parsed,
+    ) -> Result<RecordBatch> {
+        let mut keep = vec![true; batch.num_rows()];
+        let mut columns = Vec::new();
+        for ((column, target), reading) in batch.columns().iter().zip(&self.shape.targets).zip(&self.readings) {
+            let Some(reading) = reading else {
+                columns.push(
+                    self.plain(column, target.want)
+                        .map_err(|error| self.input.error(format!("`{}`: {error}", target.name)))?,
+                );
+                continue;
+            };
+            let mut builder = Builder::new(*reading, target.want, batch.num_rows());
+            for (row, cell) in text(column)?.iter().map(|cell| cell.unwrap_or_default().as_bytes()).enumerate() {
+                if !builder.push(cell, &self.clock) && std::mem::take(&mut keep[row]) {
+                    parsed.reject(
+                        rows_before + row as u64 + 1,
+                        survey::complaint(&target.name, target.want, cell),
+                        cell,
+                    );
+                }
+            }
+            columns.push(builder.finish());
+        }
+        let positions: Vec<u64> =
+            (rows_before + 1..).zip(&keep).filter(|(_, keep)| **keep).map(|(position, _)| position).collect();
+        let keep = BooleanArray::from(keep);
+        parsed.counts.kept += positions.len() as u64;
+        self.shape.batch(
+            columns.iter().map(|column| filter(column, &keep)).collect::<Result<_, _>>()?,
+            &positions,
+            origin,
+        )
+    }
+
+    /// The column in the few types that the lake uses, with NULL for what is not finite.
+    fn plain(&self, column: &ArrayRef, want: Want) -> Result<ArrayRef> {
+        let exactly = |kind| cast_with_options(column, &kind, &CastOptions { safe: false, ..CastOptions::default() });
+        Ok(match column.data_type() {
+            kind if is_text(kind) || want == Want::Text => cast(column, &DataType::Utf8)?,
+            DataType::Dictionary(_, values) => self.plain(&cast(column, values)?, want)?,
+            DataType::UInt64 if want == Want::Anything => column.clone(),
+            kind if kind.is_integer() => exactly(DataType::Int64)?,
+            _ if want == Want::Port => cast(&numbers(column)?, &DataType::Int64)?,
+            DataType::Float32 => Arc::new(
+                column
+                    .as_primitive::<Float32Type>()
+                    .unary_opt::<_, Float32Type>(|value| value.is_finite().then_some(value)),
+            ),
+            kind if kind.is_floating() => Arc::new(numbers(column)?),
+            DataType::Timestamp(_, Some(zone)) => {
+                let instants = exactly(DataType::Timestamp(TimeUnit::Microsecond, Some(zone.clone())))?;
+                make_array(instants.to_data().into_builder().data_type(timestamp()).build()?)
+            }
+            DataType::Timestamp(_, None) | DataType::Date32 | DataType::Date64 => {
+                let local = exactly(DataType::Timestamp(TimeUnit::Microsecond, None))?;
+                let instants = local
+                    .as_primitive::<TimestampMicrosecondType>()
+                    .unary::<_, TimestampMicrosecondType>(|local| self.clock.instant(local));
+                Arc::new(instants.with_timezone("UTC"))
+            }
+            _ => column.clone(),
+        })
+    }
+}

@@ -1,0 +1,266 @@
+//! A commit: everything that the lake holds at one moment. docs/lake.md describes the format.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use chrono::{DateTime, NaiveDate, Utc};
+use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
+
+pub const FORMAT_VERSION: u32 = 1;
+
+/// The SQL schema of the tables that `ingest` makes, and of the lake's own.
+pub const PUBLIC: &str = "public";
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Manifest {
+    pub format_version: u32,
+    pub schemas: BTreeMap<String, Namespace>,
+    /// The pipeline whose tables go by their bare names.
+    pub default_pipeline: Option<String>,
+    /// The last number given to an input file.
+    pub last_source: u64,
+    pub runs: Vec<DataFile>,
+}
+
+/// One SQL schema.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Namespace {
+    /// The pipeline file that writes here, or `built in`.
+    pub owner: Option<String>,
+    pub tables: BTreeMap<String, Table>,
+    pub models: BTreeMap<String, Registered>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Table {
+    pub columns: Vec<Column>,
+    pub files: Vec<DataFile>,
+    pub recipe: Recipe,
+    /// For a table made a partition at a time: what each was made from, by its files' `origin`.
+    pub origins: BTreeMap<String, String>,
+    pub ledger: Ledger,
+}
+
+/// What a stage's result depends on: each thing's name, as a reason would give it, and its digest.
+pub type Recipe = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    #[serde(rename = "type", with = "type_name")]
+    pub data_type: DataType,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub metadata: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct DataFile {
+    /// From the lake's root.
+    pub path: String,
+    pub rows: u64,
+    pub bytes: u64,
+    pub partition: Partition,
+    pub fingerprint: String,
+    /// The input file or partition that these rows came from.
+    pub origin: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Partition {
+    pub sensor: Option<String>,
+    pub date: Option<NaiveDate>,
+}
+
+/// The input files of an ingested table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Ledger {
+    pub sources: Vec<Source>,
+    /// Each distinct list of columns, by its digest.
+    pub shapes: BTreeMap<String, Vec<Column>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    pub number: u64,
+    pub sensor: String,
+    /// Where this content was seen; more than one place if it has copies.
+    pub stamps: Vec<Stamp>,
+    pub content: Content,
+    /// The digest of the options that it was read with.
+    pub options: String,
+    pub shape: Option<String>,
+    pub counts: Counts,
+    pub rejects: Vec<DataFile>,
+    pub unread: Option<Unread>,
+}
+
+/// Why a file gave no rows.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Unread {
+    /// It should have been a table, and is broken.
+    SetAside(String),
+    /// It only lay in a folder.
+    PassedOver(String),
+}
+
+/// What can be known of a file without reading it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stamp {
+    pub location: String,
+    pub bytes: u64,
+    pub modified: DateTime<Utc>,
+}
+
+/// A file's decompressed bytes.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Content {
+    pub length: u64,
+    /// The digest of the beginning.
+    pub head: String,
+    pub whole: String,
+}
+
+/// Every record is one of these.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Counts {
+    pub kept: u64,
+    pub skipped: BTreeMap<String, u64>,
+    pub rejected: u64,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Registered {
+    pub champion: u64,
+    pub versions: Vec<Version>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Version {
+    pub number: u64,
+    pub kind: String,
+    pub path: String,
+    pub fingerprint: String,
+    pub trained: DateTime<Utc>,
+    pub run_id: String,
+    pub training_rows: u64,
+    pub classes: Vec<String>,
+    pub recipe: Recipe,
+}
+
+/// A short, stable name for a value.
+pub fn digest(value: &impl Serialize) -> String {
+    hex(xxh3_128(&serde_json::to_vec(value).expect("keys are text")))
+}
+
+pub fn hex(hash: u128) -> String {
+    format!("{hash:032x}")
+}
+
+impl Manifest {
+    pub fn table(&self, schema: &str, name: &str) -> Option<&Table> {
+        self.schemas.get(schema)?.tables.get(name)
+    }
+
+    pub fn model(&self, schema: &str, name: &str) -> Option<&Registered> {
+        self.schemas.get(schema)?.models.get(name)
+    }
+
+    pub fn namespace(&mut self, schema: &str) -> &mut Namespace {
+        self.schemas.entry(schema.to_owned()).or_default()
+    }
+}
+
+impl Table {
+    pub fn of(schema: &Schema, files: Vec<DataFile>) -> Self {
+        Self { columns: Column::all(schema), files, ..Self::default() }
+    }
+
+    pub fn schema(&self) -> SchemaRef {
+        Column::schema(&self.columns)
+    }
+
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+
+    pub fn partitions(&self) -> BTreeSet<&Partition> {
+        self.files.iter().map(|file| &file.partition).collect()
+    }
+
+    /// The table with only some partitions' files.
+    pub fn part(&self, keep: impl Fn(&Partition) -> bool) -> Self {
+        let files = self.files.iter().filter(|file| keep(&file.partition)).cloned().collect();
+        Self { columns: self.columns.clone(), files, ..Self::default() }
+    }
+
+    /// Changes when a row or a column does.
+    pub fn fingerprint(&self) -> String {
+        let mut files: Vec<&str> = self.files.iter().map(|file| file.fingerprint.as_str()).collect();
+        files.sort_unstable();
+        digest(&(&self.columns, files))
+    }
+}
+
+impl Column {
+    pub fn all(schema: &Schema) -> Vec<Self> {
+        let column = |field: &Field| Self {
+            name: field.name().clone(),
+            data_type: field.data_type().clone(),
+            metadata: field.metadata().clone().into_iter().collect(),
+        };
+        schema.fields().iter().map(|field| column(field)).collect()
+    }
+
+    pub fn schema(columns: &[Self]) -> SchemaRef {
+        Arc::new(Schema::new(columns.iter().map(Self::field).collect::<Vec<_>>()))
+    }
+
+    fn field(&self) -> Field {
+        Field::new(&self.name, self.data_type.clone(), true).with_metadata(self.metadata.clone().into_iter().collect())
+    }
+}
+
+impl Ledger {
+    pub fn columns_of(&self, source: &Source) -> Option<&Vec<Column>> {
+        self.shapes.get(source.shape.as_ref()?)
+    }
+}
+
+impl Counts {
+    pub fn add(&mut self, other: &Self) {
+        self.kept += other.kept;
+        self.rejected += other.rejected;
+        other.skipped.iter().for_each(|(kind, count)| self.skip(kind, *count));
+    }
+
+    pub fn skip(&mut self, kind: &str, count: u64) {
+        if count > 0 {
+            *self.skipped.entry(kind.to_owned()).or_default() += count;
+        }
+    }
+}
+
+impl Registered {
+    pub fn version(&self, number: u64) -> Option<&Version> {
+        self.versions.iter().find(|version| version.number == number)
+    }
+}
+
+/// Arrow's own spelling of a type.
+mod type_name {
+    use serde::de::Error;
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    use super::DataType;
+
+    pub fn serialize<S: Serializer>(data_type: &DataType, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(data_type)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<DataType, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(D::Error::custom)
+    }
+}

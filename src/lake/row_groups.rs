@@ -1,0 +1,116 @@
+//! Rows to compressed Parquet row groups, on any thread.
+
+use std::io;
+use std::sync::Arc;
+
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, SchemaRef};
+use datafusion::common::HashSet;
+use datafusion::parquet::arrow::ArrowWriter;
+use datafusion::parquet::arrow::arrow_writer::{ArrowColumnChunk, compute_leaves};
+use datafusion::parquet::basic::{Compression, Encoding, ZstdLevel};
+use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
+use datafusion::parquet::file::writer::SerializedFileWriter;
+use datafusion::parquet::schema::types::ColumnPath;
+
+use crate::error::Result;
+
+/// Large enough to compress well, and small enough that a few at once stay in the cache.
+const ROWS: usize = 128 * 1024;
+const BYTES: usize = 24 << 20;
+
+pub struct RowGroup {
+    columns: Vec<ArrowColumnChunk>,
+    pub rows: usize,
+}
+
+fn properties() -> WriterPropertiesBuilder {
+    WriterProperties::builder()
+        .set_compression(Compression::ZSTD(ZstdLevel::default()))
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_data_page_row_count_limit(ROWS)
+        .set_write_batch_size(8192)
+}
+
+/// A Parquet file that takes row groups.
+pub fn file<W: io::Write + Send>(sink: W, schema: &SchemaRef) -> Result<SerializedFileWriter<W>> {
+    Ok(ArrowWriter::try_new(sink, schema.clone(), Some(properties().build()))?.into_serialized_writer()?.0)
+}
+
+impl RowGroup {
+    pub fn encode(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Self> {
+        let mut properties = properties();
+        for (field, column) in schema.fields().iter().zip(batches.first().map_or(&[][..], RecordBatch::columns)) {
+            if let Some(encoding) = direct_encoding(column) {
+                let path = ColumnPath::from(field.name().as_str());
+                properties =
+                    properties.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, encoding);
+            }
+        }
+        let (_, factory) =
+            ArrowWriter::try_new(io::sink(), Arc::clone(schema), Some(properties.build()))?.into_serialized_writer()?;
+        let mut writers = factory.create_column_writers(0)?.into_iter();
+        let mut columns = Vec::new();
+        for (i, field) in schema.fields().iter().enumerate() {
+            let mut leaves =
+                batches.iter().map(|batch| compute_leaves(field, batch.column(i))).collect::<Result<Vec<_>, _>>()?;
+            for (leaf, mut writer) in (0..leaves.first().map_or(0, Vec::len)).zip(&mut writers) {
+                leaves.iter_mut().try_for_each(|leaves| writer.write(&leaves[leaf]))?;
+                columns.push(writer.close()?);
+            }
+        }
+        Ok(Self { columns, rows: batches.iter().map(RecordBatch::num_rows).sum() })
+    }
+
+    pub fn append_to<W: io::Write + Send>(self, file: &mut SerializedFileWriter<W>) -> Result<()> {
+        let mut group = file.next_row_group()?;
+        self.columns.into_iter().try_for_each(|column| column.append_to_row_group(&mut group))?;
+        group.close()?;
+        Ok(())
+    }
+}
+
+/// How to write a column without a dictionary, where building one would cost more than it saves.
+fn direct_encoding(column: &ArrayRef) -> Option<Encoding> {
+    match column.data_type() {
+        DataType::Timestamp(..) => Some(Encoding::DELTA_BINARY_PACKED),
+        DataType::Int64 => {
+            varied(column.as_primitive::<Int64Type>().values(), |&v| v as u64).then_some(Encoding::DELTA_BINARY_PACKED)
+        }
+        DataType::Float64 => {
+            varied(column.as_primitive::<Float64Type>().values(), |v| v.to_bits()).then_some(Encoding::PLAIN)
+        }
+        DataType::Float32 => {
+            varied(column.as_primitive::<Float32Type>().values(), |v| v.to_bits().into()).then_some(Encoding::PLAIN)
+        }
+        _ => None,
+    }
+}
+
+/// Whether a fifth of some spaced values differ.
+fn varied<T>(values: &[T], bits: impl Fn(&T) -> u64) -> bool {
+    const SAMPLE: usize = 256;
+    values.iter().step_by(values.len().div_ceil(SAMPLE).max(1)).map(bits).collect::<HashSet<_>>().len() > SAMPLE / 5
+}
+
+/// Gathers batches into runs that each make a row group.
+pub fn gather(batches: impl Iterator<Item = Result<RecordBatch>>) -> impl Iterator<Item = Result<Vec<RecordBatch>>> {
+    let mut batches = batches.fuse();
+    std::iter::from_fn(move || {
+        let (mut run, mut rows, mut bytes) = (Vec::new(), 0, 0);
+        while rows < ROWS && bytes < BYTES {
+            match batches.next() {
+                Some(Ok(batch)) if batch.num_rows() == 0 => {}
+                Some(Ok(batch)) => {
+                    rows += batch.num_rows();
+                    bytes +=
+                        batch.columns().iter().map(|c| c.to_data().get_slice_memory_size().unwrap_or(0)).sum::<usize>();
+                    run.push(batch);
+                }
+                Some(Err(error)) => return Some(Err(error)),
+                None => break,
+            }
+        }
+        (!run.is_empty()).then_some(Ok(run))
+    })
+}

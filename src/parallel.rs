@@ -1,0 +1,93 @@
+//! Work on several threads whose results keep their order.
+
+use std::collections::BTreeMap;
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+
+use crate::error::{Error, Result};
+
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+struct Output<U, S> {
+    sink: S,
+    next: usize,
+    early: BTreeMap<usize, Result<U>>,
+    error: Option<Error>,
+    stopped: bool,
+}
+
+/// Maps `items` on `threads` threads, and hands the results to `sink` in order. At most twice that
+/// many are held at once. The first error, in order, stops the work.
+pub fn ordered<T, U: Send>(
+    threads: usize,
+    items: impl Iterator<Item = Result<T>> + Send,
+    map: impl Fn(T) -> Result<U> + Sync,
+    sink: impl FnMut(U) -> Result<()> + Send,
+) -> Result<()> {
+    let items = Mutex::new(items.fuse().enumerate());
+    let output = Mutex::new(Output { sink, next: 0, early: BTreeMap::new(), error: None, stopped: false });
+    let advanced = Condvar::new();
+    let work = || {
+        // A thread that panics never delivers its item, so the others must not wait for it.
+        let _release = OnPanic(|| {
+            lock(&output).stopped = true;
+            advanced.notify_all();
+        });
+        loop {
+            let Some((position, item)) = lock(&items).next() else { return };
+            let result = item.and_then(&map);
+            let mut guard = lock(&output);
+            let out = &mut *guard;
+            out.early.insert(position, result);
+            while !out.stopped
+                && let Some(result) = out.early.remove(&out.next)
+            {
+                out.error = result.and_then(&mut out.sink).err();
+                out.stopped = out.error.is_some();
+                out.next += 1;
+            }
+            advanced.notify_all();
+            let guard = advanced.wait_while(guard, |out| !out.stopped && out.early.len() >= threads);
+            if guard.unwrap_or_else(PoisonError::into_inner).stopped {
+                return;
+            }
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 1..threads {
+            scope.spawn(work);
+        }
+        work();
+    });
+    lock(&output).error.take().map_or(Ok(()), Err)
+}
+
+struct OnPanic<F: Fn()>(F);
+
+impl<F: Fn()> Drop for OnPanic<F> {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.0();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #![proptest_config(crate::seeded())]
+        #[test]
+        fn results_arrive_in_order_up_to_the_first_error(threads in 1..6_usize, count in 0..200_usize, bad in 0..300_usize) {
+            let mut seen = Vec::new();
+            let map = |i| if i >= bad { Err(Error::Data(format!("{i}"))) } else { Ok(i) };
+            let result = ordered(threads, (0..count).map(Ok), map, |i| { seen.push(i); Ok(()) });
+            prop_assert_eq!(seen, (0..count.min(bad)).collect::<Vec<_>>());
+            prop_assert_eq!(result.err().map(|error| error.to_string()), (bad < count).then(|| bad.to_string()));
+        }
+    }
+}
