@@ -1,7 +1,10 @@
 use std::io::{self, IsTerminal};
+use std::path::Path;
+
+use datafusion::logical_expr::LogicalPlan;
 
 use super::Common;
-use super::output::{Format, print_rows};
+use super::output::{Format, print_rows, save_rows};
 use crate::error::{Error, Exit, Mistake, Result};
 use crate::sql::diagnose::{self, Finding};
 use crate::sql::{self, Scope, Session};
@@ -40,6 +43,16 @@ fn execute(session: &Session, text: &str, format: Format) -> Result<()> {
     };
     for statement in sql::parse(text).map_err(|error| locate(diagnose::findings(&error, text, &[])))? {
         let plan = diagnose::plan(session, statement, text).map_err(locate)?;
+        if let Some((path, query)) = parquet_copy(&plan) {
+            let mut count = 0;
+            let rows = session
+                .run(query.clone())?
+                .inspect(|batch| count += batch.as_ref().map_or(0, |batch| batch.num_rows()));
+            let schema = sql::stored_schema(query);
+            save_rows(path, &schema, rows.map(|batch| sql::conform(&batch?, &schema)))?;
+            execute(session, &format!("SELECT {count} AS count"), format)?;
+            continue;
+        }
         let (schema, mut rows) = (plan.schema().inner().clone(), session.run(plan)?);
         if schema.fields().is_empty() {
             rows.try_for_each(|batch| batch.map(drop))?;
@@ -48,6 +61,14 @@ fn execute(session: &Session, text: &str, format: Format) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The file and query of a plain `COPY` to Parquet. The lake's encoder writes it twice as fast as DataFusion's.
+fn parquet_copy(plan: &LogicalPlan) -> Option<(&Path, &LogicalPlan)> {
+    let LogicalPlan::Copy(copy) = plan else { return None };
+    let is_plain = copy.options.is_empty() && copy.partition_by.is_empty() && copy.file_type.get_ext() == "parquet";
+    (is_plain && copy.output_url.ends_with(".parquet") && !copy.output_url.contains("://"))
+        .then(|| (copy.output_url.as_ref(), copy.input.as_ref()))
 }
 
 /// Runs each statement as its semicolon is typed.

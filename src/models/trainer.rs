@@ -13,6 +13,8 @@ use crate::features::dataset::Dataset;
 use crate::features::matrix::{Matrix, tensor};
 use crate::progress;
 
+const RECENTERING_BATCHES: usize = 4;
+
 /// From a batch's logits to its loss.
 pub type Loss<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
 
@@ -21,6 +23,11 @@ pub trait Network {
 
     /// Sets every variable's gradient for one batch, in training mode. Returns the loss.
     fn backpropagate(&mut self, rows: &Matrix, loss: Loss) -> Result<Tensor>;
+
+    /// Moves batch norm's statistics by `share` of the way to those of these rows without dropout.
+    /// A gate multiplies two noisy values, so the statistics that training saw are far from those
+    /// of scoring.
+    fn recenter(&mut self, rows: &Matrix, share: f64) -> Result<()>;
 }
 
 pub struct Schedule {
@@ -49,9 +56,15 @@ pub fn train(
     let (mut curve, mut best) = (Vec::new(), (0, f64::INFINITY, Weights::new()));
     for epoch in 0..schedule.epochs {
         let mut sum = Tensor::f_zeros([], (tch::Kind::Double, task.device))?;
+        let mut sample = Vec::new();
         for shard in shuffled(task.rows.shards(), &mut random) {
             let (rows, labels) = task.rows.shard(shard)?;
             let order = shuffled(labels.len(), &mut random);
+            sample = order
+                .chunks(schedule.batch_size)
+                .take(RECENTERING_BATCHES)
+                .map(|batch| rows.take(batch.iter().copied()))
+                .collect();
             // Equal batches, since a last one of a few rows would throw batch norm off.
             let batches = order.len().div_ceil(schedule.batch_size);
             for batch in (0..batches).map(|nth| &order[nth * order.len() / batches..(nth + 1) * order.len() / batches])
@@ -75,6 +88,7 @@ pub fn train(
         if !training.is_finite() {
             return Err(Error::Data(format!("training diverged in epoch {}; lower `learning_rate`", epoch + 1)));
         }
+        sample.iter().zip(1..).try_for_each(|(rows, nth)| network.recenter(rows, 1.0 / f64::from(nth)))?;
         let weights = weights_of(network.variables())?;
         let validate = || -> Result<f64> {
             let logits =

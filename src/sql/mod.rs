@@ -2,6 +2,7 @@
 
 pub mod diagnose;
 pub mod reach;
+mod stored;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ use datafusion::sql::parser::{DFParser, Statement};
 use flowsieve_udfs::spool::Spool;
 use futures::StreamExt;
 
+pub use self::stored::{conform, stored_schema};
 use crate::error::{Error, Result};
 use crate::lake::manifest::{PUBLIC, Table};
 use crate::lake::provider::{self, Files};
@@ -87,6 +89,7 @@ impl Session {
         options.execution.parquet.schema_force_view_types = false;
         options.execution.parquet.compression = Some("zstd(1)".to_owned());
         options.execution.time_zone = Some("UTC".to_owned());
+        options.execution.sort_spill_reservation_bytes = (resources.memory / resources.threads / 32).min(10 << 20);
         // Roles travel in field metadata, which DataFusion's logical and physical plans treat differently.
         options.execution.skip_physical_aggregate_schema_check = true;
         // Both would shuffle rows differently from run to run.

@@ -1,22 +1,17 @@
-use std::sync::Arc;
-
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::{DataType, Schema, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, SchemaRef};
 use datafusion::logical_expr::{LogicalPlan, LogicalPlanBuilder};
-use datafusion::prelude::{cast as cast_to, ident, lit};
+use datafusion::prelude::{cast, ident, lit};
 use datafusion::scalar::ScalarValue;
-use flowsieve_udfs::roles::traced_schema;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Flaw, Job, Output, Place, Read, Stage};
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::lake::manifest::{DataFile, Partition, Recipe, Table, digest};
 use crate::lake::system::timestamp;
 use crate::lake::writer::TableWriter;
 use crate::sql::diagnose::{self, Finding};
-use crate::sql::{self, Session, reach};
+use crate::sql::{self, Session, conform, reach, stored_schema};
 
 /// Stores a query's result.
 #[derive(Deserialize, JsonSchema)]
@@ -104,28 +99,5 @@ impl Stage for Sql {
 
 fn only_date(plan: LogicalPlan, partition: &Partition) -> Result<LogicalPlan> {
     let date = lit(ScalarValue::Date32(partition.date.map(|date| date.to_epoch_days())));
-    Ok(LogicalPlanBuilder::from(plan).filter(cast_to(ident("ts"), DataType::Date32).eq(date))?.build()?)
-}
-
-/// The result's columns with their roles, and with the lake's one type for text and one for times.
-fn stored_schema(plan: &LogicalPlan) -> SchemaRef {
-    fn stored(kind: &DataType) -> DataType {
-        match kind {
-            DataType::Dictionary(_, values) => stored(values),
-            DataType::Utf8View | DataType::LargeUtf8 => DataType::Utf8,
-            DataType::Timestamp(..) => timestamp(),
-            other => other.clone(),
-        }
-    }
-    let traced = traced_schema(plan);
-    let fields = traced
-        .fields()
-        .iter()
-        .map(|field| field.as_ref().clone().with_data_type(stored(field.data_type())).with_nullable(true));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
-    let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| cast(column, field.data_type()));
-    RecordBatch::try_new(schema.clone(), columns.collect::<Result<_, _>>()?).map_err(Error::from)
+    Ok(LogicalPlanBuilder::from(plan).filter(cast(ident("ts"), DataType::Date32).eq(date))?.build()?)
 }

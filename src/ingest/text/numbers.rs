@@ -40,6 +40,13 @@ fn unsigned(rest: &[u8], length: usize) -> Option<(bool, u128, usize)> {
 /// means that [`whole`] must decide.
 #[inline(always)]
 pub fn quick_whole(rest: &[u8], length: usize) -> Option<i64> {
+    // Most counts are short, and half the arithmetic serves them.
+    let short = u64::from_le_bytes(*rest.first_chunk()?);
+    if length.wrapping_sub(1) < 8
+        && let Some(value) = eight_digits(((short ^ ZEROS) << (64 - 8 * length)) ^ ZEROS)
+    {
+        return ((short as u8 != b'0') | (length == 1)).then_some(value as i64);
+    }
     let (negative, word, count) = unsigned(rest, length)?;
     let value = digits(word, count).filter(|_| (word as u8 != b'0') | (count == 1))? as i64;
     Some(if negative { -value } else { value })

@@ -7,9 +7,9 @@ use rayon::prelude::*;
 use tch::nn::VarStore;
 use tch::{Device, Kind, Tensor};
 
-use super::network::{Gated, GatedCnn};
+use super::network::{Gated, GatedCnn, Mode};
 use super::passes::{self, Affine, Mask};
-use super::{EPSILON, Geometry, HIDDEN, MOMENTUM};
+use super::{EPSILON, Geometry, HIDDEN};
 use crate::error::Result;
 use crate::features::matrix::{Matrix, tensor};
 use crate::models::kernels::{View, multiply, multiply_in_parallel};
@@ -48,13 +48,13 @@ struct Layer {
 }
 
 impl Layer {
-    fn new(gated: &Gated) -> Result<Self> {
+    fn new(gated: &Gated, mode: Mode) -> Result<Self> {
         Ok(Self {
             geometry: gated.geometry,
             weight: floats(&gated.both.weight)?,
             transposed: floats(&gated.both.weight.f_t_copy()?)?,
             bias: floats(&gated.both.bias)?,
-            threshold: (gated.dropout * 256.0).round() as u8,
+            threshold: if mode == Mode::Training { (gated.dropout * 256.0).round() as u8 } else { 0 },
             mean: Vec::new(),
             deviation: Vec::new(),
             norm: Affine::default(),
@@ -75,21 +75,21 @@ impl Layer {
     }
 
     /// Takes the batch's statistics from its sums, and moves the running ones towards them.
-    fn normalize(&mut self, gated: &mut Gated, sums: &[f64], count: f64) -> Result<()> {
+    fn normalize(&mut self, gated: &mut Gated, sums: &[f64], count: f64, mode: Mode) -> Result<()> {
         let (sums, squares) = sums.split_at(self.geometry.channels);
         self.mean = sums.iter().map(|sum| sum / count).collect();
         let variance: Vec<f64> =
             squares.iter().zip(&self.mean).map(|(squares, mean)| (squares / count - mean * mean).max(0.0)).collect();
+        let unbiased: Vec<f64> = variance.iter().map(|variance| variance * count / (count - 1.0)).collect();
+        for (running, batch) in [(&mut gated.mean, &self.mean), (&mut gated.variance, &unbiased)] {
+            let _ = running.f_lerp_(&Tensor::f_from_slice(batch)?.f_to_kind(Kind::Float)?, mode.momentum())?;
+        }
         self.deviation = variance.iter().map(|variance| (variance + EPSILON).sqrt()).collect();
         let (scale, shift) = (floats(&gated.scale)?, floats(&gated.shift)?);
         for channel in 0..self.geometry.channels {
             let factor = f64::from(scale[channel]) / self.deviation[channel];
             self.norm.factor.push((factor / self.kept()) as f32);
             self.norm.offset.push(((f64::from(shift[channel]) - factor * self.mean[channel]) / self.kept()) as f32);
-        }
-        let unbiased: Vec<f64> = variance.iter().map(|variance| variance * count / (count - 1.0)).collect();
-        for (running, batch) in [(&mut gated.mean, &self.mean), (&mut gated.variance, &unbiased)] {
-            let _ = running.f_lerp_(&Tensor::f_from_slice(batch)?.f_to_kind(Kind::Float)?, MOMENTUM)?;
         }
         Ok(())
     }
@@ -170,7 +170,13 @@ impl Fused {
     }
 
     /// Fills `pooled`.
-    fn forward(&mut self, rows: &Matrix, layers: &mut [Layer]) -> Result<()> {
+    fn forward(&mut self, rows: &Matrix, mode: Mode) -> Result<Vec<Layer>> {
+        let trace = |size: usize| Trace { both: vec![0.0; 2 * size], mask: vec![0; size], output: vec![0.0; size] };
+        self.rows.resize_with(self.rows.len().max(rows.rows()), || {
+            Geometry::all(rows.width).map(|geometry| trace(geometry.output_size()))
+        });
+        let mut layers =
+            self.network.convolutions.iter().map(|gated| Layer::new(gated, mode)).collect::<Result<Vec<_>>>()?;
         let (count, seed) = (rows.rows(), self.random.next_u64());
         let random =
             |row: usize, layer: usize| Xoshiro256PlusPlus::seed_from_u64(seed.wrapping_add((3 * row + layer) as u64));
@@ -188,7 +194,7 @@ impl Fused {
                 layer.convolve(input, &mut own[0], sums);
             });
             let values = (count * layer.geometry.positions) as f64;
-            layers[i].normalize(&mut self.network.convolutions[i], &sums, values)?;
+            layers[i].normalize(&mut self.network.convolutions[i], &sums, values, mode)?;
         }
         let last = &layers[2];
         self.pooled.resize(count * last.geometry.pooled_size(), 0.0);
@@ -198,7 +204,7 @@ impl Fused {
                 passes::pool(&trace.output, last.geometry.channels, pooled);
             },
         );
-        Ok(())
+        Ok(layers)
     }
 
     /// Runs the dense layer and the head forth and back, and leaves `pooled` as its own gradient.
@@ -282,13 +288,12 @@ impl Network for Fused {
         self.network.variables()
     }
 
+    fn recenter(&mut self, rows: &Matrix, share: f64) -> Result<()> {
+        self.forward(rows, Mode::Recentering(share)).map(drop)
+    }
+
     fn backpropagate(&mut self, rows: &Matrix, loss: Loss) -> Result<Tensor> {
-        let trace = |size: usize| Trace { both: vec![0.0; 2 * size], mask: vec![0; size], output: vec![0.0; size] };
-        self.rows.resize_with(self.rows.len().max(rows.rows()), || {
-            Geometry::all(rows.width).map(|geometry| trace(geometry.output_size()))
-        });
-        let mut layers = self.network.convolutions.iter().map(Layer::new).collect::<Result<Vec<_>>>()?;
-        self.forward(rows, &mut layers)?;
+        let layers = self.forward(rows, Mode::Training)?;
         let loss = self.head(rows.rows(), loss)?;
         self.backward(rows, &layers)?;
         Ok(loss)

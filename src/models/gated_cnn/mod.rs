@@ -93,6 +93,7 @@ impl Default for Config {
             preset: Preset::Default,
             scaling: Scaling::Quantile,
             width: None,
+            dropout: [0.0, 0.0, 0.2],
             alpha: 0.5,
             learning_rate: 1e-3,
             anneal: true,

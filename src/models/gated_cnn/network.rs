@@ -23,6 +23,21 @@ pub struct GatedCnn {
     pub output: Linear,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Training,
+    /// As in [`Network::recenter`], with its share.
+    Recentering(f64),
+    Scoring,
+}
+
+impl Mode {
+    /// The share by which a batch moves batch norm's running statistics.
+    pub fn momentum(self) -> f64 {
+        if let Self::Recentering(share) = self { share } else { MOMENTUM }
+    }
+}
+
 pub struct Linear {
     /// [inputs, outputs]
     pub weight: Tensor,
@@ -71,7 +86,7 @@ impl Gated {
     }
 
     /// From [rows, positions · inputs] to [rows, positions · channels].
-    fn forward(&self, x: &Tensor, training: bool) -> Result<Tensor> {
+    fn forward(&self, x: &Tensor, mode: Mode) -> Result<Tensor> {
         let (window, channels) = (self.geometry.window() as i64, self.geometry.channels as i64);
         let both = self.both.forward(&x.f_unfold(1, window, self.geometry.inputs as i64)?.f_reshape([-1, window])?)?;
         let gated = both.f_narrow(1, 0, channels)?.f_mul(&both.f_narrow(1, channels, channels)?.f_relu()?)?;
@@ -80,12 +95,14 @@ impl Gated {
             Some(&self.shift),
             Some(&self.mean),
             Some(&self.variance),
-            training,
-            MOMENTUM,
+            mode != Mode::Scoring,
+            mode.momentum(),
             EPSILON,
             false,
         )?;
-        Ok(normal.f_dropout(self.dropout, training)?.f_reshape([-1, self.geometry.output_size() as i64])?)
+        Ok(normal
+            .f_dropout(self.dropout, mode == Mode::Training)?
+            .f_reshape([-1, self.geometry.output_size() as i64])?)
     }
 }
 
@@ -100,9 +117,9 @@ impl GatedCnn {
         Ok(Self { variables, shape, convolutions, dense, output })
     }
 
-    pub fn forward(&self, rows: &[f32], training: bool) -> Result<Tensor> {
+    pub fn forward(&self, rows: &[f32], mode: Mode) -> Result<Tensor> {
         let x = tensor(rows, self.shape.width, self.variables.device())?;
-        let x = self.convolutions.iter().try_fold(x, |x, gated| gated.forward(&x, training))?;
+        let x = self.convolutions.iter().try_fold(x, |x, gated| gated.forward(&x, mode))?;
         let last = self.convolutions[2].geometry;
         let (pairs, channels) = (last.positions as i64 / 2, last.channels as i64);
         let (pooled, _) =
@@ -121,9 +138,13 @@ impl Network for GatedCnn {
         &self.variables
     }
 
+    fn recenter(&mut self, rows: &Matrix, share: f64) -> Result<()> {
+        tch::no_grad(|| self.forward(&rows.values, Mode::Recentering(share))).map(drop)
+    }
+
     fn backpropagate(&mut self, rows: &Matrix, loss: Loss) -> Result<Tensor> {
         self.variables.trainable_variables().iter_mut().for_each(Tensor::zero_grad);
-        let loss = loss(&self.forward(&rows.values, true)?)?;
+        let loss = loss(&self.forward(&rows.values, Mode::Training)?)?;
         loss.f_backward()?;
         Ok(loss)
     }
@@ -133,7 +154,7 @@ impl Model for Mutex<GatedCnn> {
     fn score(&self, rows: &Matrix, _: &mut Vec<u8>) -> Result<Matrix> {
         let classes = lock(self).shape.classes;
         rows.map_rows(classes, 4096, |(): &mut (), rows, logits| {
-            logits.copy_from_slice(&floats(&tch::no_grad(|| lock(self).forward(rows, false))?)?);
+            logits.copy_from_slice(&floats(&tch::no_grad(|| lock(self).forward(rows, Mode::Scoring))?)?);
             Ok(())
         })
     }

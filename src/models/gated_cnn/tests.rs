@@ -45,6 +45,8 @@ fn fused_gradients_and_statistics_are_libtorchs() {
         for rows in [batch(width, rows + 3), batch(width, rows)] {
             assert!((step(&mut plain, &rows) - step(&mut fused, &rows)).abs() < 1e-5);
         }
+        plain.recenter(&batch(width, 9), 0.5).unwrap();
+        fused.recenter(&batch(width, 9), 0.5).unwrap();
         let ours = fused.variables().variables();
         for (name, expected) in plain.variables().variables() {
             let compared = |variable: &Tensor| {

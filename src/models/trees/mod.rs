@@ -151,6 +151,7 @@ fn bin(
     class_weights: bool,
     targets: impl Fn(&[u32]) -> Vec<f32>,
 ) -> Result<Binned> {
+    xgboost::use_threads(resources::get().threads)?;
     let (matrix, labels) = rows.shard(0)?;
     let (binned, targets) = (Binned::new(&matrix, like, resources::get().threads)?, targets(labels));
     binned.set(c"label", &targets, targets.len() / labels.len())?;

@@ -12,6 +12,7 @@ type Handle = *mut c_void;
 
 unsafe extern "C" {
     fn XGBGetLastError() -> *const c_char;
+    fn XGBSetGlobalConfig(config: *const c_char) -> c_int;
     fn XGProxyDMatrixCreate(out: *mut Handle) -> c_int;
     fn XGProxyDMatrixSetDataDense(proxy: Handle, array: *const c_char) -> c_int;
     fn XGQuantileDMatrixCreateFromCallback(
@@ -79,6 +80,13 @@ fn array(values: &[f32], width: usize) -> CString {
     c_text(
         json!({"data": [values.as_ptr() as usize, true], "shape": [values.len() / width, width], "typestr": "<f4", "version": 3}),
     )
+}
+
+/// Lets calls from this thread use that many threads. XGBoost shares libtorch's OpenMP, which we
+/// otherwise hold to one.
+pub fn use_threads(threads: usize) -> Result<()> {
+    // SAFETY: XGBoost only reads the text.
+    check(unsafe { XGBSetGlobalConfig(c_text(json!({"nthread": threads})).as_ptr()) })
 }
 
 /// Rows as bins of their features.

@@ -1,0 +1,68 @@
+//! Times the gated CNN on the rows that speed.py gives PyTorch. As there, reading is not counted.
+//!
+//! Usage: `cargo bench --bench gated_cnn -- CLASSES_PARQUET`. Prints a JSON line for each step.
+
+use std::time::Instant;
+
+use flowsieve::error::Result;
+use flowsieve::features::dataset::Dataset;
+use flowsieve::features::matrix::Matrix;
+use flowsieve::models::device::Choice;
+use flowsieve::models::{Kind, Shape, Task};
+use flowsieve::resources::wait;
+use flowsieve_udfs::kernels::columns::{numbers, text};
+use indexmap::IndexSet;
+use serde_json::json;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const ROWS: usize = 102_400;
+const CLASSES: usize = 16;
+
+fn read(path: &str) -> Result<(Matrix, Vec<u32>)> {
+    let context = datafusion::prelude::SessionContext::new_with_config(
+        datafusion::prelude::SessionConfig::new().with_target_partitions(1),
+    );
+    let batches =
+        wait(async { context.read_parquet(path, Default::default()).await?.limit(0, Some(ROWS))?.collect().await })?;
+    let width = batches[0].num_columns() - 1;
+    let (mut values, mut labels, mut classes) = (Vec::new(), Vec::new(), IndexSet::new());
+    for batch in batches {
+        let columns = batch.columns()[..width].iter().map(numbers).collect::<Result<Vec<_>, _>>()?;
+        values.extend((0..batch.num_rows()).flat_map(|row| columns.iter().map(move |column| column.value(row) as f32)));
+        labels.extend(
+            text(batch.column(width))?.iter().map(|label| classes.insert_full(label.map(str::to_owned)).0 as u32),
+        );
+    }
+    Ok((Matrix { values, width }, labels))
+}
+
+/// Prints the best of three runs, and returns the last one's result.
+fn time<T>(step: &str, rows: usize, run: impl Fn() -> Result<T>) -> Result<T> {
+    let mut runs = (0..3).map(|_| Ok((Instant::now(), run()?, Instant::now()))).collect::<Result<Vec<_>>>()?;
+    let seconds = runs.iter().map(|(start, _, end)| (*end - *start).as_secs_f64()).fold(f64::INFINITY, f64::min);
+    println!("{}", json!({"step": step, "seconds": seconds, "per_second": rows as f64 / seconds}));
+    Ok(runs.swap_remove(2).1)
+}
+
+fn main() -> Result<()> {
+    let (rows, labels) = read(&std::env::args().nth(1).expect("the path of classes.parquet"))?;
+    let (kind, device, shape) =
+        (Kind::named("gated_cnn")?, Choice::Cpu.resolve()?, Shape { width: rows.width, classes: CLASSES });
+    let config =
+        |precision| kind.config(&kind.settings(&json!({"preset": "paper", "epochs": 1, "precision": precision}))?);
+    let first = |count: usize| Dataset::held(rows.take(0..count), labels[..count].to_vec());
+    let task = Task { rows: &first(rows.rows() / 5), validation: &first(0), shape, benign: 0, seed: 0, device };
+    let trained = time("train", rows.rows() / 5, || config("auto")?.train(&task))?;
+    for (step, precision) in [("score", "auto"), ("score f32", "f32")] {
+        let model = config(precision)?.load(&trained.weights, shape, device)?;
+        // In the batches that the `score` stage uses, and on to probabilities.
+        let score = |first: usize| {
+            let logits = model.score(&rows.take(first..rows.rows().min(first + 8192)), &mut Vec::new())?;
+            Ok(flowsieve::features::matrix::tensor(&logits.values, CLASSES, device)?.f_softmax(1, tch::Kind::Float)?)
+        };
+        time(step, rows.rows(), || (0..rows.rows()).step_by(8192).map(score).collect::<Result<Vec<_>>>())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,28 @@
+"""The simulated traffic has the properties that the demo relies on."""
+
+import pandas as pd
+
+
+def test_the_demo_says_that_it_is_simulated_and_is_not_trivial(flowsieve):
+    assert "simulated" in flowsieve("run", "demo").stdout
+    f1 = dict(flowsieve.values("SELECT class, value FROM metrics WHERE split = 'test' AND metric = 'f1'"))
+    assert set(f1) == {"benign", "scan", "flood", "brute_force", "beacon"}
+    assert all(0.5 < value < 0.995 for value in f1.values())
+
+
+def test_flows_have_a_daily_rhythm_hubs_and_regular_beacons(flowsieve):
+    flowsieve("simulate", "--flows", 100_000, "--devices", 500, "--output", "s.parquet")
+    flows = pd.read_parquet(flowsieve.folder / "s.parquet")
+    assert len(flows) == 100_000 and flows.ts.is_monotonic_increasing and (flows.label != "benign").sum() == 8000
+    benign = flows[flows.label == "benign"]
+    by_hour = benign.ts.dt.hour.value_counts()
+    assert by_hour[15] > 2 * by_hour[3]
+    degree = benign[benign.dst_ip.isin(benign.src_ip)].groupby("dst_ip").src_ip.nunique()
+    assert degree.max() > 8 * degree.median()
+    gaps = flows[flows.label == "beacon"].groupby(["src_ip", "dst_ip"]).ts.diff().dt.total_seconds()
+    assert gaps.std() < 0.2 * gaps.mean()
+
+
+def test_a_seed_fixes_the_flows(flowsieve):
+    first, again, other = (flowsieve("simulate", "--flows", 50, "--seed", seed).stdout for seed in (1, 1, 2))
+    assert first == again != other
