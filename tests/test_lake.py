@@ -8,8 +8,10 @@ import os
 import threading
 import time
 
+import boto3
 import duckdb
 import pyarrow.parquet as pq
+from moto.server import ThreadedMotoServer
 
 
 def log(first, last):
@@ -116,3 +118,21 @@ def test_a_url_is_ingested_once(flowsieve):
         url = f"http://127.0.0.1:{server.server_port}/a.csv.gz"
         assert [flowsieve.json("ingest", url, "--into", "t")["new_rows"] for _ in range(2)] == [50, 0]
         server.shutdown()
+
+
+def test_a_pipeline_reads_and_keeps_its_lake_in_a_bucket(flowsieve, flows):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    s3 = boto3.client("s3", "us-east-1", endpoint_url=endpoint, aws_access_key_id="k", aws_secret_access_key="s")
+    s3.create_bucket(Bucket="bucket")
+    s3.upload_file(flows, "bucket", "in/flows.csv")
+    env = {"AWS_ENDPOINT": endpoint, "AWS_ALLOW_HTTP": "true", "AWS_ACCESS_KEY_ID": "k", "AWS_SECRET_ACCESS_KEY": "s"}
+    env["FLOWSIEVE_LAKE"] = "s3://bucket/lake"
+    query = "SELECT ts, predicted, attack_score FROM scored ORDER BY row_id"
+    runs = [flowsieve("run", "table", "--set", "data=s3://bucket/in", env=env).stdout for _ in range(2)]
+    remote = flowsieve("sql", query, env=env).stdout
+    server.stop()
+    assert [run.count(" cached ") for run in runs] == [0, 5] and not (flowsieve.folder / "lake").exists()
+    flowsieve.run("table", data=flows)
+    assert remote == flowsieve("sql", query).stdout

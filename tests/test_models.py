@@ -82,7 +82,8 @@ def test_extreme_missing_and_unseen_values_get_finite_scores(trained, flows):
 
 def test_training_ignores_file_order_threads_and_test_labels(trained, flowsieve):
     rows = trained.scored.iloc[:, : trained.scored.columns.get_loc("predicted")].drop(columns=["row_id", "source_file", "sensor"])
-    rows.assign(label=rows.label.where(rows.split != "test", "other"))[::-1].to_parquet(flowsieve.folder / "t.parquet", index=False)
+    rows["label"] = rows.label.where(rows.split != "test", "other")
+    rows[::-1].to_parquet(flowsieve.folder / "t.parquet", index=False)
     flowsieve.run("table", "--threads", 1, data="t.parquet", model=trained.kind, **QUICK)
     assert_same_verdicts(flowsieve.frame("SELECT * FROM scored ORDER BY row_id DESC"), trained.scored)
     assert flowsieve.values("SELECT class, split FROM metrics WHERE metric = 'unseen'") == [("other", "test")]
@@ -142,6 +143,12 @@ def test_the_gated_cnn_pads_or_cuts_its_input(flowsieve, flows, setting, width):
     settings = [f"--set=detector.settings.gated_cnn.{one}" for one in (setting, "epochs=1")]
     flowsieve.run("table", *settings, data=flows, model="gated_cnn")
     assert flowsieve.json("models", "show", "detector")["width"] == width
+
+
+def test_the_papers_dropout_does_not_throw_scoring_off(flowsieve, flows):
+    flowsieve.run("table", data=flows, model="gated_cnn", **QUICK, **{"detector.settings.gated_cnn.dropout": "[0.6, 0.5, 0.4]"})
+    last = flowsieve.json("models", "show", "detector")["curve"][-1]
+    assert last["validation"] < 1.2 * last["training"]
 
 
 def test_rows_beyond_memory_spill_for_networks_and_are_sampled_for_trees(flowsieve):

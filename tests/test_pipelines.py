@@ -157,6 +157,7 @@ stages:
         (["run", "demo", "--device", "cuda:99"], 7, "CUDA"),
         (["sql", "SELECT * FROM rums"], 3, "did you mean `runs`?"),
         (["sql", "INSERT INTO runs (stage) VALUES ('x')"], 3, "only `ingest` and pipelines"),
+        (["sql", "SELECT 1" + "+1" * 50_000], 3, "the limit is 5000"),
         (["sql", "SELECT 1 / 0"], 1, "ivide by zero"),
         (["score", "detector", "x.csv"], 2, "no model"),
         (["ingest", "x.csv", "--into", "t"], 4, "x.csv"),

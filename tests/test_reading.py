@@ -125,6 +125,10 @@ def test_an_ambiguous_file_names_the_cause_and_the_option(flowsieve):
     assert column(read(flowsieve, numbers, "--decimal", "comma", table="u"), "a") == [1.234]
 
 
+def test_small_numbers_are_not_taken_for_times(flowsieve):
+    assert read(flowsieve, "ts,n\n45663.5,1\n") == [{"source_ts": 45663.5, "n": 1}]
+
+
 def test_a_late_date_settles_the_order(flowsieve):
     flowsieve.write("t.csv", "ts,n\n" + "01/02/2024 10:00,1\n" * 50_000 + "01/13/2024 10:00,1\n")
     flowsieve("ingest", "t.csv", "--into", "t")

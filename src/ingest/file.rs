@@ -100,6 +100,12 @@ impl Job<'_> {
                 }
                 tracing::warn!("{}; see the table `rejects`", input.error_at(line, cause));
             }
+            if schema.index_of("source_ts").is_ok() && schema.index_of("ts").is_err() {
+                tracing::warn!(
+                    "{}: `ts` holds neither dates nor seconds since 1970, so it is kept as `source_ts`",
+                    input.name
+                );
+            }
             (source.content, source.rejects) = (content, rejects.finish()?);
             (outcome.files, outcome.columns) = (rows.finish()?, Column::all(&schema));
             return Ok(());

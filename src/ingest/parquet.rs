@@ -77,7 +77,9 @@ impl<'a> ParquetTable<'a> {
         };
         let suits = |i: usize, want: Want| match (schema.field(i).data_type(), want) {
             (kind, Want::Anything | Want::Text) => !kind.is_nested(),
-            (kind, _) if is_text(kind) => survey(i, want).is_ok_and(|survey| survey.suits()),
+            (kind, _) if is_text(kind) || (want == Want::Time && kind.is_numeric()) => {
+                survey(i, want).is_ok_and(|survey| survey.suits())
+            }
             (DataType::Timestamp(..) | DataType::Date32 | DataType::Date64, Want::Time) => true,
             (kind, _) => kind.is_numeric(),
         };

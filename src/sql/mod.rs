@@ -20,6 +20,9 @@ use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::{DFParser, Statement};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use flowsieve_udfs::spool::Spool;
 use futures::StreamExt;
 
@@ -34,6 +37,11 @@ use crate::resources::{self, wait};
 const CATALOG: &str = "flowsieve";
 /// Far above any query that a person or a tool writes.
 const LONGEST_QUERY: usize = 1 << 20;
+const MOST_OPERATORS: usize = 5000;
+const CHAINING: &[Keyword] = {
+    use Keyword::*;
+    &[AND, OR, XOR, IS, IN, LIKE, ILIKE, BETWEEN, AT, UNION, EXCEPT, INTERSECT, JOIN]
+};
 
 /// Whom a session serves.
 #[derive(Clone, Copy)]
@@ -54,6 +62,28 @@ pub struct Session {
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     if sql.len() > LONGEST_QUERY {
         return Err(plan_datafusion_err!("the query has {} bytes, and the limit is {LONGEST_QUERY}", sql.len()).into());
+    }
+    // The parser limits nesting, but a chain of operators grows as deep without any.
+    let is_operator = |token: &&Token| match token {
+        Token::Word(word) => CHAINING.contains(&word.keyword),
+        other => !matches!(
+            other,
+            Token::Whitespace(_)
+                | Token::Comma
+                | Token::Period
+                | Token::LParen
+                | Token::RParen
+                | Token::Number(..)
+                | Token::SingleQuotedString(_)
+        ),
+    };
+    let operators =
+        Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default().iter().filter(is_operator).count();
+    if operators > MOST_OPERATORS {
+        return Err(plan_datafusion_err!(
+            "the query has {operators} operators, and the limit is {MOST_OPERATORS}\nput a long list in IN (...)"
+        )
+        .into());
     }
     Ok(DFParser::parse_sql(sql)?.into())
 }

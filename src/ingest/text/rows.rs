@@ -85,9 +85,11 @@ impl<'a> Rows<'a> {
     /// Whether the cells from `first` on hold nothing. DOS ends a file with the byte 0x1a.
     fn is_blank(&self, record: Record, first: usize) -> bool {
         let syntax = self.dialect.syntax;
-        self.splitter
-            .span(record, first..record.cells)
-            .iter()
-            .all(|&byte| byte == syntax.separator || byte == syntax.quote || byte.is_ascii_whitespace() || byte == 0x1a)
+        self.splitter.span(record, first..record.cells).iter().all(|&byte| {
+            byte == syntax.separator
+                || byte == syntax.quote
+                || byte.is_ascii_whitespace()
+                || matches!(byte, b'-' | 0x1a)
+        })
     }
 }

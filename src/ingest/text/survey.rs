@@ -1,7 +1,7 @@
 //! Which readings a column's cells allow, and the choice among them.
 
 use super::cells::Reading;
-use super::numbers::is_missing;
+use super::numbers::{is_missing, real};
 use super::times::Clock;
 use crate::ingest::DateOrder::{DayFirst, MonthFirst};
 use crate::ingest::DecimalMark::{Comma, Point};
@@ -34,6 +34,8 @@ pub struct Survey {
     values: u64,
     /// Values that are not what the column wants. Their rows will be rejected.
     strays: u64,
+    /// Numbers in a column of times that are too small to count from 1970.
+    early: u64,
     /// A number with a comma.
     comma: Example,
     /// A date that the two orders read differently.
@@ -78,7 +80,7 @@ impl Survey {
             Want::Port => WHOLE,
             Want::Text => 0,
         };
-        Self { want, possible, values: 0, strays: 0, comma: None, two_dates: None, last_straw: None }
+        Self { want, possible, values: 0, strays: 0, early: 0, comma: None, two_dates: None, last_straw: None }
     }
 
     /// Whether a further cell can change anything.
@@ -108,6 +110,13 @@ impl Survey {
             }
         };
         self.values += 1;
+        // Under 10⁸ seconds is before 1974: a spreadsheet's count of days, or the time since some start.
+        if self.want == Want::Time
+            && fits & NUMBERS != 0
+            && real(cell, Point, false).or_else(|| real(cell, Comma, false)).is_some_and(|count| count < 1e8)
+        {
+            self.early += 1;
+        }
         if self.possible & fits != 0 {
             self.possible &= fits;
         } else if self.want != Want::Anything {
@@ -124,6 +133,7 @@ impl Survey {
         }
         self.values += later.values;
         self.strays += later.strays;
+        self.early += later.early;
         self.comma = self.comma.take().or(later.comma);
         self.two_dates = self.two_dates.take().or(later.two_dates);
         self.last_straw = self.last_straw.take().or(later.last_straw);
@@ -131,7 +141,7 @@ impl Survey {
 
     /// Whether most values are what the column wants.
     pub fn suits(&self) -> bool {
-        self.strays * 2 <= self.values
+        (self.strays + self.early) * 2 <= self.values
     }
 
     fn allows(&self, readings: u8) -> bool {

@@ -38,6 +38,23 @@ fn distance(ours: &[f32], expected: &[f32]) -> f32 {
 }
 
 #[test]
+fn the_network_is_libtorchs_convolutions_and_pooling() {
+    let (network, rows) = (network(22, [0.5; 3]), batch(22, 3));
+    let mut x = Tensor::from_slice(&rows.values).view([3, 1, 22]);
+    for gated in &network.convolutions {
+        let kernels =
+            gated.both.weight.view([gated.geometry.kernel as i64, gated.geometry.inputs as i64, -1]).permute([2, 1, 0]);
+        let halves = x.conv1d(&kernels, Some(&gated.both.bias), 1, 0, 1, 1).chunk(2, 1);
+        // Batch norm starts with a mean of 0 and a variance of 1.
+        x = &halves[0] * halves[1].relu() / (1.0 + EPSILON).sqrt();
+    }
+    let expected =
+        network.head(&x.max_pool1d(2, 2, 0, 1, false).transpose(1, 2).flatten(1, 2).mm(&network.dense.weight)).unwrap();
+    let ours = network.forward(&rows.values, network::Mode::Scoring).unwrap();
+    assert!(distance(&floats(&ours).unwrap(), &floats(&expected).unwrap()) < 1e-6);
+}
+
+#[test]
 fn fused_gradients_and_statistics_are_libtorchs() {
     for (width, rows) in CASES {
         let (mut plain, mut fused) = (network(width, [0.0; 3]), Fused::new(network(width, [0.0; 3]), 0).unwrap());

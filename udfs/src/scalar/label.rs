@@ -1,4 +1,5 @@
 use datafusion::arrow::datatypes::DataType;
+use unicode_normalization::UnicodeNormalization;
 
 use super::{Function, map_text};
 use crate::Doc;
@@ -43,7 +44,8 @@ fn spelling(label: &str) -> String {
 /// Lower-case letters and digits, with one underscore for each run of anything else.
 pub fn snake_case(text: &str) -> String {
     // U+FFFD and the en dash, encoded twice, look like letters.
-    let text = text.replace("ï¿½", " ").replace("â€“", " ").replace("Â\u{96}", " ").to_lowercase();
+    let text = text.replace("ï¿½", " ").replace("â€“", " ").replace("Â\u{96}", " ");
+    let text = text.nfkc().collect::<String>().to_lowercase();
     text.split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
 }
 
