@@ -193,6 +193,28 @@ def test_a_column_that_raw_files_measure_otherwise_is_refused(flowsieve, flows):
 def test_test_rows_cannot_be_trained_on(flowsieve, flows):
     flowsieve.write("p.yaml", PIPELINE.replace("FLOWS", str(flows)))
     assert "must not be trained on" in flowsieve("run", "p.yaml", "--set", "detector.targets=flows", exit=4).stderr
+    assert "must not be trained on" in flowsieve("run", "p.yaml", "--set", "detector.targets=raw", exit=4).stderr
+    assert "split first" in flowsieve("check", "p.yaml", "--set=flows.query=FROM stratified_split(smote(raw))", exit=3).stderr
+
+
+def test_a_file_may_lack_only_what_a_training_file_lacked(flowsieve, flows):
+    rows = pd.read_csv(flows)
+    flowsieve.write("in/whole.csv", rows[:3000].to_csv(index=False))
+    flowsieve.run("table", data="in")
+    flowsieve.write("in/less.csv", rows[3000:].drop(columns="duration").to_csv(index=False))
+    flowsieve.write("p.yaml", "stages: {raw: {ingest: {from: in}}, scored: {score: {on: raw, model: table.detector}}}")
+    assert "less.csv: the model needs the column `duration`" in flowsieve("run", "p.yaml", exit=4).stderr
+    flowsieve.run("table", data="in")
+    expected = flowsieve.frame("SELECT * FROM table.scored WHERE source_file = 'in/less.csv' ORDER BY row_id")
+    assert_same_verdicts(score(flowsieve, rows[3000:].drop(columns="duration")), expected)
+    assert "one of the files to score" in flowsieve("score", "detector", "new.csv", "-o", "new.csv", exit=2).stderr
+
+
+def test_an_index_an_address_and_a_second_label_are_no_features(flowsieve, flows):
+    rows = pd.read_csv(flows).sort_values("label", ignore_index=True).sample(frac=1, random_state=0)
+    rows.assign(Peer=rows.src_ip, Label_encoded=rows.label.factorize()[0]).to_parquet(flowsieve.folder / "t.parquet")
+    flowsieve.run("table", data="t.parquet")
+    assert set(flowsieve.json("models", "show", "detector")["features"]) < set(rows.columns)
 
 
 def test_a_table_with_its_own_names_for_the_label_and_for_benign(flowsieve, flows):

@@ -158,6 +158,9 @@ stages:
         (["sql", "SELECT * FROM rums"], 3, "did you mean `runs`?"),
         (["sql", "INSERT INTO runs (stage) VALUES ('x')"], 3, "only `ingest` and pipelines"),
         (["sql", "SELECT 1" + "+1" * 50_000], 3, "the limit is 5000"),
+        (["sql", "DROP TABLE runs"], 3, "only `ingest` and pipelines"),
+        (["sql", "FROM 'nope.csv'"], 3, "no file `nope.csv`"),
+        (["run"], 2, "PIPELINE"),
         (["sql", "SELECT 1 / 0"], 1, "ivide by zero"),
         (["score", "detector", "x.csv"], 2, "no model"),
         (["ingest", "x.csv", "--into", "t"], 4, "x.csv"),
@@ -180,6 +183,13 @@ def test_a_failed_stage_is_recorded_and_keeps_the_last_good_table(project):
     assert project.run("p.yaml", exit=1)["big"]["status"] == "failed"
     assert project.values("SELECT stage FROM runs WHERE error LIKE '%by zero%'") == ["big"]
     assert project.values("SELECT size FROM big ORDER BY 1") == [1, 5]
+
+
+@pytest.mark.parametrize("file", ["out.csv", "out.json", "out.parquet"])
+def test_a_failed_copy_keeps_the_old_file(flowsieve, file):
+    flowsieve("sql", f"COPY (SELECT 7 AS n, [1, 2] AS list) TO '{file}'")
+    flowsieve("sql", f"COPY (SELECT 1 / (value - 50000) AS n FROM range(60000)) TO '{file}'", exit=1)
+    assert flowsieve.values(f"SELECT n FROM '{file}'") == [7]
 
 
 def test_pipelines_keep_their_own_schemas(project):

@@ -44,6 +44,8 @@ SPELLINGS = {
     "all quoted": "".join('"' + line.replace(",", '","') + '"\n' for line in CLEAN.splitlines()),
     "padded": CLEAN.replace(",", " , "),
     "title": "Flows of the plant, March\n\nExported by the sensor,,,,,,,\n" + CLEAN,
+    "comment as wide as the table": "# a,b,c,d,e,f,g,h\n" + CLEAN,
+    "a row of dashes": HEADER + ",,-,-,-,,,\n" + BODY,
     "empty rows": HEADER + "\n" + ROWS[0] + ",,,,,,,\n" + ROWS[1] + ROWS[2] + "\n\n",
     "header repeated": HEADER + ROWS[0] + HEADER + ROWS[1] + ROWS[2],
     "trailing separators": CLEAN.replace("\n", ",\n"),
@@ -125,8 +127,26 @@ def test_an_ambiguous_file_names_the_cause_and_the_option(flowsieve):
     assert column(read(flowsieve, numbers, "--decimal", "comma", table="u"), "a") == [1.234]
 
 
-def test_small_numbers_are_not_taken_for_times(flowsieve):
-    assert read(flowsieve, "ts,n\n45663.5,1\n") == [{"source_ts": 45663.5, "n": 1}]
+@pytest.mark.parametrize("number", [45663.5, 20240101, 20240101120000])
+def test_a_date_written_as_a_number_is_not_counted_from_1970(flowsieve, number):
+    assert read(flowsieve, f"ts,n\n{number},1\n") == [{"source_ts": number, "n": 1}]
+
+
+def test_one_column_is_a_table(flowsieve):
+    assert read(flowsieve, "ip\n10.0.0.1\n") == [{"ip": "10.0.0.1"}]
+
+
+def test_partition_folders_give_their_columns(flowsieve):
+    pd.DataFrame({"n": [1, 1], "label": ["Port Scan", "normal"]}).to_parquet(flowsieve.folder / "in", partition_cols=["label"])
+    flowsieve("ingest", "in", "--into", "t")
+    assert flowsieve.values("SELECT n, label FROM t ORDER BY 2") == [(1, "benign"), (1, "port_scan")]
+
+
+def test_a_table_remembers_its_options(flowsieve):
+    flowsieve("ingest", flowsieve.write("in/1.csv", "ts,n\n2024-01-01 12:00,1\n"), "--into", "t", "--timezone", "Asia/Tokyo")
+    flowsieve.write("in/2.csv", "ts,n\n2024-01-01 12:00,2\n")
+    assert flowsieve.json("ingest", "in", "--into", "t")["files_read"] == 1
+    assert flowsieve.values("SELECT ts FROM t") == ["2024-01-01T03:00:00Z"] * 2
 
 
 def test_a_late_date_settles_the_order(flowsieve):
@@ -156,7 +176,7 @@ def test_a_broken_file_is_set_aside_and_the_others_commit(flowsieve):
     assert flowsieve.values("SELECT source_file FROM rejects ORDER BY 1") == ["in/cut.csv.gz", "in/ragged.csv"]
 
 
-@pytest.mark.parametrize("content", [b"", b"\x00\x01\x02", b'{"a": 1, "b": 2}\n', b"PAR1 and no more", b"one\ntwo\n"])
+@pytest.mark.parametrize("content", [b"", b"\x00\x01\x02", b'{"a": 1, "b": 2}\n', b"PAR1 and no more", b"just a\nfew plain words\n"])
 def test_what_is_no_table_is_refused_by_name(flowsieve, content):
     assert "x.csv" in flowsieve("ingest", flowsieve.write("x.csv", content), "--into", "t", exit=4).stderr
 

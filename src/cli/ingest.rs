@@ -42,7 +42,14 @@ pub fn add_to(
         if before.as_ref().is_some_and(|table| table.ledger.sources.is_empty()) {
             return Err(Error::Usage(format!("`score` made the table `{name}`; name another")));
         }
-        let (table, report) = Plan::new(lake, before.as_ref(), request)?.run(lake, PUBLIC, name)?;
+        let earlier =
+            before.as_ref().and_then(|table| serde_json::from_value::<Options>(table.ledger.options.clone()).ok());
+        let options = request.options.clone().or(earlier.clone().unwrap_or_default());
+        if earlier.is_some_and(|earlier| json!(earlier) != json!(options)) {
+            tracing::warn!("the options differ from the last call's, so these files are read again with the new ones");
+        }
+        let (table, report) =
+            Plan::new(lake, before.as_ref(), &Request { options: &options, ..*request })?.run(lake, PUBLIC, name)?;
         for source in &table.ledger.sources {
             if let (Some(columns), Some(stamp)) = (table.ledger.columns_of(source), source.stamps.first()) {
                 accept(&Column::schema(columns)).map_err(|cause| Error::input(&stamp.location, cause))?;
@@ -55,6 +62,15 @@ pub fn add_to(
     }
 }
 
+/// Warns if a new table takes a bare name from the default pipeline.
+pub fn warn_if_hiding(lake: &Lake, name: &str) {
+    if let Some(pipeline) =
+        lake.manifest.default_pipeline.as_ref().filter(|pipeline| lake.manifest.table(pipeline, name).is_some())
+    {
+        tracing::warn!("`{name}` now means this table; the pipeline's is `{pipeline}.{name}`");
+    }
+}
+
 pub fn exit(report: &Report) -> Exit {
     if report.set_aside.is_empty() { Exit::Done } else { Exit::SetAside }
 }
@@ -62,7 +78,9 @@ pub fn exit(report: &Report) -> Exit {
 impl Ingest {
     pub fn run(&self, common: &Common) -> Result<Exit> {
         let request = Request { paths: &self.paths, only: &self.only, options: &self.options, mirror: false };
-        let (table, report) = add_to(&mut common.lake()?, &self.into, &request, |_| Ok(()))?;
+        let mut lake = common.lake()?;
+        let (table, report) = add_to(&mut lake, &self.into, &request, |_| Ok(()))?;
+        warn_if_hiding(&lake, &self.into);
         if common.json {
             let mut result =
                 json!({"status": "ok", "exit_code": exit(&report) as u8, "table": self.into, "rows": table.rows()});

@@ -127,7 +127,14 @@ impl Cli {
 }
 
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) if error.use_stderr() && std::env::args_os().any(|argument| argument == "--json") => {
+            let cause = error.to_string().trim_start_matches("error: ").trim_end().to_owned();
+            return ExitCode::from(fail(&Error::Usage(cause), true) as u8);
+        }
+        Err(error) => error.exit(),
+    };
     progress::start();
     let worker = std::thread::Builder::new().stack_size(resources::STACK_BYTES);
     let exit = worker.spawn(move || cli.run().unwrap_or_else(|error| fail(&error, cli.common.json)));

@@ -5,10 +5,12 @@ use std::fs::Permissions;
 use std::io::{self, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
+use std::sync::Arc;
 
-use datafusion::arrow::array::RecordBatch;
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::array::{ArrayRef, RecordBatch, StringArray};
+use datafusion::arrow::datatypes::{FieldRef, SchemaRef};
 use datafusion::arrow::json::writer::LineDelimited;
+use datafusion::arrow::util::display::{ArrayFormatter, FormatOptions};
 use datafusion::arrow::util::pretty::pretty_format_batches_with_schema;
 use datafusion::arrow::{csv, json};
 
@@ -26,6 +28,8 @@ pub enum Format {
     Csv,
     /// An array with an object for each row.
     Json,
+    #[value(skip)]
+    JsonLines,
     #[value(skip)]
     Parquet,
 }
@@ -47,7 +51,7 @@ pub fn print_rows(
     write(&mut io::stdout(), STDOUT, format, schema, batches)
 }
 
-/// Writes Parquet, JSON or CSV, by the file's extension.
+/// Writes Parquet, JSON lines or CSV, by the file's extension.
 pub fn save_rows(
     path: &Path,
     schema: &SchemaRef,
@@ -55,7 +59,7 @@ pub fn save_rows(
 ) -> Result<()> {
     let format = match path.extension().map(|extension| extension.to_string_lossy().to_lowercase()).as_deref() {
         Some("parquet") => Format::Parquet,
-        Some("json") => Format::Json,
+        Some("json") => Format::JsonLines,
         Some("csv") | None => Format::Csv,
         Some(_) => return Err(Error::Usage(format!("{}: name a .csv, .json or .parquet file", path.display()))),
     };
@@ -106,6 +110,7 @@ fn write(
             put(&as_csv(&RecordBatch::new_empty(schema.clone()), true)?)?;
             parallel::ordered(threads, batches, |batch| as_csv(&batch, false), |text| put(&text))
         }
+        Format::JsonLines => parallel::ordered(threads, batches, |batch| as_json_lines(&batch), |text| put(&text)),
         Format::Json => {
             let mut before = "";
             put(b"[")?;
@@ -133,15 +138,30 @@ fn write(
 }
 
 fn as_csv(batch: &RecordBatch, header: bool) -> Result<Vec<u8>> {
+    // CSV has no lists or structs, so they are written as a table shows them.
+    let flat = |(field, column): (&FieldRef, &ArrayRef)| -> Result<(String, ArrayRef)> {
+        if !column.data_type().is_nested() {
+            return Ok((field.name().clone(), column.clone()));
+        }
+        let formatter = ArrayFormatter::try_new(column, &FormatOptions::default())?;
+        Ok((
+            field.name().clone(),
+            Arc::new(StringArray::from_iter_values((0..column.len()).map(|row| formatter.value(row).to_string()))),
+        ))
+    };
+    let columns = batch.schema_ref().fields().iter().zip(batch.columns()).map(flat).collect::<Result<Vec<_>>>()?;
     let mut writer = csv::WriterBuilder::new().with_header(header).build(Vec::new());
+    writer.write(&RecordBatch::try_from_iter(columns)?)?;
+    Ok(writer.into_inner())
+}
+
+fn as_json_lines(batch: &RecordBatch) -> Result<Vec<u8>> {
+    let mut writer = json::WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
     writer.write(batch)?;
     Ok(writer.into_inner())
 }
 
 /// The rows as objects, with commas between them.
 fn as_json(batch: &RecordBatch) -> Result<Vec<u8>> {
-    let mut writer = json::WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-    writer.write(batch)?;
-    let lines = writer.into_inner();
-    Ok(lines.trim_ascii_end().split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b",\n"[..]))
+    Ok(as_json_lines(batch)?.trim_ascii_end().split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b",\n"[..]))
 }

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use serde_json::json;
 
 use super::Common;
-use super::ingest::{add_to, exit, table_name};
+use super::ingest::{add_to, exit, table_name, warn_if_hiding};
 use super::output::{Format, count, print, print_rows, save_rows};
 use crate::error::{Error, Exit, Result};
 use crate::ingest::{Options, Request};
@@ -51,13 +51,11 @@ impl Score {
         let detector = Detector::load(find_bundle(&self.model, common)?, common.device.resolve()?)?;
         // Spelling belongs to a file, and the meaning of its columns to the model.
         let (given, trained) = (self.options.clone(), detector.card.reading.clone());
-        let options = Options {
-            label_is_optional: given.label.is_none(),
-            label: given.label.or(trained.label),
-            benign: given.benign.or(trained.benign),
-            timezone: given.timezone.or(trained.timezone),
-            ..given
-        };
+        let options = Options { label_is_optional: given.label.is_none(), ..given }.or(Options {
+            dates: None,
+            decimal: None,
+            ..trained
+        });
         let request = Request { paths: &self.paths, only: &[], options: &options, mirror: false };
         match &self.into {
             Some(table) => store(common, &detector, &request, table),
@@ -70,6 +68,15 @@ impl Score {
         let folder = tempfile::tempdir_in(spill).map_err(Error::io(spill.display()))?;
         let mut lake = Lake::open(&folder.path().to_string_lossy())?;
         let (table, report) = add_to(&mut lake, INPUT, request, |columns| detector.check(columns))?;
+        let mut read = table.ledger.sources.iter().flat_map(|source| &source.stamps);
+        if let Some(output) = self.output.as_ref().and_then(|output| output.canonicalize().ok())
+            && read.any(|stamp| output == Path::new(&stamp.location))
+        {
+            return Err(Error::Usage(format!(
+                "--output {} is one of the files to score; name another",
+                output.display()
+            )));
+        }
         let session = Session::new(&lake, Scope::Pipeline(PUBLIC))?;
         // A file of several dates has been split, and is put back in its order.
         let rows: Box<dyn Iterator<Item = _> + Send> =
@@ -109,11 +116,13 @@ fn store(common: &Common, detector: &Detector, request: &Request, name: &str) ->
         recipe: &recipe,
         tables: vec![(input.clone(), rows)],
         reading: Options::default(),
+        gaps: Default::default(),
     };
     let scored = job.score(&input, detector)?;
     if !lake.replace_table(PUBLIC, name, before.as_ref(), &scored)? {
         return Err(Error::Lake(format!("another command has just written `{name}`; run this one again")));
     }
+    warn_if_hiding(&lake, name);
     announce(common, scored.rows(), "table", name)?;
     Ok(exit(&report))
 }

@@ -43,7 +43,7 @@ fn execute(session: &Session, text: &str, format: Format) -> Result<()> {
     };
     for statement in sql::parse(text).map_err(|error| locate(diagnose::findings(&error, text, &[])))? {
         let plan = diagnose::plan(session, statement, text).map_err(locate)?;
-        if let Some((path, query)) = parquet_copy(&plan) {
+        if let Some((path, query)) = plain_copy(&plan) {
             let mut count = 0;
             let rows = session
                 .run(query.clone())?
@@ -52,6 +52,9 @@ fn execute(session: &Session, text: &str, format: Format) -> Result<()> {
             save_rows(path, &schema, rows.map(|batch| sql::conform(&batch?, &schema)))?;
             execute(session, &format!("SELECT {count} AS count"), format)?;
             continue;
+        }
+        if let LogicalPlan::Ddl(_) = plan {
+            tracing::warn!("what this statement creates lasts until this command ends; a pipeline stores tables");
         }
         let (schema, mut rows) = (plan.schema().inner().clone(), session.run(plan)?);
         if schema.fields().is_empty() {
@@ -63,12 +66,14 @@ fn execute(session: &Session, text: &str, format: Format) -> Result<()> {
     Ok(())
 }
 
-/// The file and query of a plain `COPY` to Parquet. The lake's encoder writes it twice as fast as DataFusion's.
-fn parquet_copy(plan: &LogicalPlan) -> Option<(&Path, &LogicalPlan)> {
+/// The file and query of a plain `COPY`. Our writer is twice as fast as DataFusion's, and a failure
+/// leaves the old file in place.
+fn plain_copy(plan: &LogicalPlan) -> Option<(&Path, &LogicalPlan)> {
     let LogicalPlan::Copy(copy) = plan else { return None };
-    let is_plain = copy.options.is_empty() && copy.partition_by.is_empty() && copy.file_type.get_ext() == "parquet";
-    (is_plain && copy.output_url.ends_with(".parquet") && !copy.output_url.contains("://"))
-        .then(|| (copy.output_url.as_ref(), copy.input.as_ref()))
+    let (path, kind) = (Path::new(&copy.output_url), copy.file_type.get_ext());
+    let is_plain = copy.options.is_empty() && copy.partition_by.is_empty() && !copy.output_url.contains("://");
+    (is_plain && kind != "arrow" && path.extension().is_some_and(|extension| *extension == *kind))
+        .then_some((path, &copy.input))
 }
 
 /// Runs each statement as its semicolon is typed.

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions};
+use datafusion::arrow::array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -26,6 +26,8 @@ pub struct Derivation {
     /// The training table's columns, with all numbers as doubles, since another file may type them otherwise.
     columns: Vec<Column>,
     query: String,
+    /// The columns that some training files lacked, and that other files may therefore lack too.
+    pub optional: BTreeSet<String>,
 }
 
 /// A derivation that is ready to run.
@@ -34,6 +36,7 @@ pub struct Deriver {
     pub needs: SchemaRef,
     pub features: Vec<Field>,
     exprs: Vec<Arc<dyn PhysicalExpr>>,
+    optional: BTreeSet<String>,
 }
 
 fn general(kind: &DataType) -> DataType {
@@ -51,6 +54,7 @@ impl Derivation {
         Self {
             columns: columns.collect(),
             query: query.map_or_else(|| format!("SELECT * FROM {INPUT}"), str::to_owned),
+            optional: BTreeSet::new(),
         }
     }
 
@@ -86,7 +90,7 @@ impl Derivation {
         let (schema, state) = (DFSchema::try_from(needs.clone())?, session.context.state());
         let exprs =
             exprs.into_iter().map(|expr| state.create_physical_expr(expr, &schema)).collect::<Result<_, _>>()?;
-        Ok(Deriver { needs, features, exprs })
+        Ok(Deriver { needs, features, exprs, optional: self.optional.clone() })
     }
 }
 
@@ -108,6 +112,10 @@ fn inline(plan: &LogicalPlan) -> Result<Vec<Expr>> {
 }
 
 impl Deriver {
+    pub fn requires(&self, column: &str) -> bool {
+        self.needs.index_of(column).is_ok() && !self.optional.contains(column)
+    }
+
     /// Refuses a table that lacks a needed column, or measures one differently.
     pub fn check(&self, table: &Schema) -> Result<()> {
         let (mut missing, mut faults) = (Vec::new(), Vec::new());
@@ -117,7 +125,9 @@ impl Deriver {
                 (Some(trained), given) if trained == COMPUTED && given.flatten() != Some(trained) => faults.push(format!(
                     "the model's `{name}` was computed in a SQL stage, so this data does not have it; compute it in the model's `features` instead"
                 )),
-                (_, None) => missing.push(format!("`{name}`")),
+                (_, None) if !self.requires(name) => {}
+(_, None) if table.index_of(&format!("source_{name}")).is_ok() => faults.push(format!("`{name}` does not hold plain numbers here")),
+(_, None) => missing.push(format!("`{name}`")),
                 (Some(trained), Some(Some(given))) if trained != given => faults.push(format!("`{name}` is {given} here, and the model was trained on {trained}")),
                 _ => {}
             }
@@ -131,7 +141,9 @@ impl Deriver {
     /// The features of a batch that has passed [`Self::check`].
     pub fn apply(&self, batch: &RecordBatch) -> Result<Vec<ArrayRef>> {
         let column = |needed: &Arc<Field>| {
-            let given = batch.column(batch.schema_ref().index_of(needed.name())?);
+            let Some(given) = batch.column_by_name(needed.name()) else {
+                return Ok(new_null_array(needed.data_type(), batch.num_rows()));
+            };
             let converted = cast(given, needed.data_type())?;
             if (converted.logical_null_count() - given.logical_null_count()) * 2 > given.len() {
                 return Err(Error::Data(format!(

@@ -1,7 +1,11 @@
 //! Fitting the encoder to training rows.
 
+use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
+
 use datafusion::arrow::array::{Array, ArrayRef, BooleanArray};
 use datafusion::arrow::compute::{concat, filter};
+use datafusion::arrow::datatypes::DataType;
 use datafusion::common::HashMap;
 use flowsieve_udfs::kernels::columns::{numbers, text};
 use flowsieve_udfs::kernels::moments::Moments;
@@ -33,12 +37,10 @@ pub fn fit(rows: &Selection, deriver: &Deriver, encoding: Encoding) -> Result<En
         let (batch, ranks) = part?;
         let sampled: BooleanArray = ranks.iter().map(|&rank| rank < SAMPLE_ROWS).collect();
         observed.par_iter_mut().zip(deriver.apply(&batch)?).try_for_each(|(observed, column)| -> Result<()> {
-            let column = if column.data_type().is_numeric()
-                || *column.data_type() == datafusion::arrow::datatypes::DataType::Boolean
-            {
+            let column = if column.data_type().is_numeric() || *column.data_type() == DataType::Boolean {
                 column
             } else {
-                std::sync::Arc::new(text(&column)?)
+                Arc::new(text(&column)?)
             };
             observed.numbers.add(&numbers(&column)?);
             observed.values += column.len() - column.null_count();
@@ -90,6 +92,10 @@ fn code(observed: &Observed, sample: &ArrayRef, encoding: Encoding) -> Result<Op
     if counts.len() + usize::from(sample.null_count() > 0) < 2 {
         return Ok(None);
     }
+    // An address is an identity under any name.
+    if counts.keys().filter(|value| is_address(value)).count() * 2 > counts.len() {
+        return Ok(None);
+    }
     let mut counts: Vec<(&str, usize)> = counts.into_iter().collect();
     counts.sort_unstable_by_key(|&(value, count)| (std::cmp::Reverse(count), value));
     let commonest = |most| counts.iter().take(most).map(|(value, _)| (*value).to_owned()).collect();
@@ -97,6 +103,12 @@ fn code(observed: &Observed, sample: &ArrayRef, encoding: Encoding) -> Result<Op
         Encoding::Trees => Code::Ordinal(commonest(ORDINAL_VALUES)),
         Encoding::Network { .. } => Code::OneHot(commonest(ONE_HOT_VALUES)),
     }))
+}
+
+fn is_address(text: &str) -> bool {
+    let is_mac =
+        text.len() == 17 && text.split([':', '-']).all(|pair| pair.len() == 2 && u8::from_str_radix(pair, 16).is_ok());
+    is_mac || text.parse::<IpAddr>().is_ok() || text.parse::<SocketAddr>().is_ok()
 }
 
 /// The `count` slots with the greatest coefficient of variation, in their order.

@@ -38,7 +38,7 @@ impl Selection {
     pub fn new(spool: Spool, rules: &Rules) -> Result<Self> {
         let schema = spool.schema();
         let columns =
-            rules.features.fields().iter().map(|field| schema.index_of(field.name())).collect::<Result<Vec<_>, _>>()?;
+            rules.features.fields().iter().filter_map(|field| schema.index_of(field.name()).ok()).collect::<Vec<_>>();
         let mut strata = Strata::of(&spool, Some(schema.index_of("label")?), &columns)?;
         strata.0.remove(&None);
         if let Some(classes) = rules.classes {

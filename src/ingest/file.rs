@@ -44,7 +44,14 @@ impl Job<'_> {
             .flat_map(|source| source.stamps.iter().skip(1))
             .filter(|copy| copy.location != input.stamp.location);
         let stamps = [&input.stamp].into_iter().chain(copies).cloned().collect();
-        let source = Source { number, sensor, stamps, options: self.options_digest.to_owned(), ..Source::default() };
+        let source = Source {
+            number,
+            sensor,
+            stamps,
+            folder_values: input.folder_values(),
+            options: self.options_digest.to_owned(),
+            ..Source::default()
+        };
         let replaces_rows = replaces.as_ref().is_some_and(|source| source.unread.is_none());
         let mut outcome =
             Outcome { name: input.name.clone(), source, files: Vec::new(), columns: Vec::new(), replaces_rows };

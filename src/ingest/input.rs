@@ -33,6 +33,16 @@ pub struct Input {
 }
 
 impl Input {
+    /// The columns that folders named `name=value` stand for, as Spark and pandas write them.
+    pub fn folder_values(&self) -> Vec<(String, String)> {
+        let folders = self
+            .name
+            .rsplit('/')
+            .skip(1)
+            .filter(|folder| folder.contains('=') && !folder.ends_with("=__HIVE_DEFAULT_PARTITION__"));
+        folders.filter_map(|folder| url::form_urlencoded::parse(folder.as_bytes()).into_owned().next()).collect()
+    }
+
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {
         Error::input(&self.name, cause)
     }

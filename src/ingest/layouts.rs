@@ -98,6 +98,11 @@ impl Layout {
     }
 }
 
+/// Whether a name is one of those that flow tables use.
+pub fn is_known(name: &str) -> bool {
+    name == "label" || PUBLIC_COLUMNS.iter().any(|names| names.contains(&name))
+}
+
 /// The names of a table without a header, from one of its rows.
 pub fn names_for(row: &[String]) -> Vec<String> {
     let is_kdd = (41..=43).contains(&row.len()) && ["tcp", "udp", "icmp"].contains(&row[1].to_lowercase().as_str());

@@ -26,13 +26,16 @@ pub fn identify(input: &Input, sources: &[Source]) -> Result<Identity> {
         return Ok(Identity::New);
     }
     let head = input.head(HEAD_BYTES)?;
-    let whole_head = hex(xxh3_128(&head));
+    let (whole_head, folder_values) = (hex(xxh3_128(&head)), input.folder_values());
     let begins_alike = |source: &Source| match head.get(..source.content.length as usize) {
         Some(shorter) => hex(xxh3_128(shorter)) == source.content.head,
         None => whole_head == source.content.head,
     };
-    let mut alike: Vec<(usize, &Source)> =
-        sources.iter().enumerate().filter(|(_, s)| s.unread.is_none() && begins_alike(s)).collect();
+    let mut alike: Vec<(usize, &Source)> = sources
+        .iter()
+        .enumerate()
+        .filter(|(_, s)| s.unread.is_none() && s.folder_values == folder_values && begins_alike(s))
+        .collect();
     alike.sort_by_key(|(_, source)| source.content.length);
     let Some((_, longest)) = alike.last() else { return Ok(Identity::New) };
 

@@ -68,6 +68,18 @@ pub enum DecimalMark {
 }
 
 impl Options {
+    /// These options, with `earlier` ones for those that are not set.
+    pub fn or(self, earlier: Self) -> Self {
+        Self {
+            label: self.label.or(earlier.label),
+            benign: self.benign.or(earlier.benign),
+            timezone: self.timezone.or(earlier.timezone),
+            dates: self.dates.or(earlier.dates),
+            decimal: self.decimal.or(earlier.decimal),
+            ..self
+        }
+    }
+
     pub fn zone(&self) -> Result<Option<Tz>, String> {
         let known = || chrono_tz::TZ_VARIANTS.iter().map(|zone| zone.name());
         let parse = |name: &String| {
@@ -155,6 +167,10 @@ impl Plan {
         report.passed_over.iter().for_each(|cause| tracing::warn!("passed over {cause}"));
         report.new_rows = table.rows().saturating_sub(rows_before);
         tidy(&mut table);
+        table.ledger.options = serde_json::json!(options);
+        if !tasks.is_empty() {
+            warn_of_differences(&table);
+        }
         Ok((table, report))
     }
 }
@@ -164,7 +180,12 @@ fn add(table: &mut Table, outcome: Outcome, lake: &Lake, report: &mut Report) ->
     let Outcome { mut source, files, columns, name, .. } = outcome;
     remove_source(table, source.number);
     if source.unread.is_none() {
-        if let Some(original) = table.ledger.sources.iter_mut().find(|known| known.content == source.content) {
+        if let Some(original) = table
+            .ledger
+            .sources
+            .iter_mut()
+            .find(|known| known.content == source.content && known.folder_values == source.folder_values)
+        {
             tracing::warn!("{name} repeats another file, and adds no rows");
             files.iter().chain(&source.rejects).for_each(|file| lake.store.discard(&file.path));
             original.stamps.append(&mut source.stamps);
@@ -185,6 +206,21 @@ fn remove_source(table: &mut Table, number: u64) {
     let origin = Some(number.to_string());
     table.files.retain(|file| file.origin != origin);
     table.ledger.sources.retain(|source| source.number != number);
+}
+
+fn warn_of_differences(table: &Table) {
+    let gaps = table.gaps();
+    if let Some((column, file)) = gaps.first_key_value() {
+        tracing::warn!("some files lack {} of the columns, which are NULL there; {file} lacks `{column}`", gaps.len());
+    }
+    let is_numeric_somewhere = |name: &String| {
+        table.ledger.shapes.values().flatten().any(|own| own.name == *name && own.data_type.is_numeric())
+    };
+    for column in
+        table.columns.iter().filter(|column| column.data_type == DataType::Utf8 && is_numeric_somewhere(&column.name))
+    {
+        tracing::warn!("`{}` holds numbers in some files and text in others, so the column is text", column.name);
+    }
 }
 
 /// Orders the sources and their files, and takes the columns from those that are left.

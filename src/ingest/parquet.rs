@@ -84,7 +84,7 @@ impl<'a> ParquetTable<'a> {
             (kind, _) => kind.is_numeric(),
         };
         let names: Vec<String> = schema.fields().iter().map(|field| field.name().clone()).collect();
-        let shape = Shape::new(&names, options, suits).map_err(|cause| input.error(cause))?;
+        let shape = Shape::new(&names, input.folder_values(), options, suits).map_err(|cause| input.error(cause))?;
         let reading = |(i, target): (usize, &super::shape::Target)| {
             if matches!(target.want, Want::Anything | Want::Text) || !is_text(schema.field(i).data_type()) {
                 return Ok(None);

@@ -54,6 +54,7 @@ impl<'a> Reader<'a> {
         let other = match head.trim_ascii_start() {
             [b'P', b'A', b'R', b'1', ..] => return ParquetTable::open(input, options).map(Self::Parquet),
             [] => "it is empty",
+            _ if !input.named && is_document(&input.name) => "its name is a document's",
             [b'P', b'K', 3, 4, ..] => "it is a zip archive or a workbook; unpack it, or save it as CSV",
             [b'B', b'Z', b'h', b'1'..=b'9', ..] | [0xfd, b'7', b'z', b'X', b'Z', ..] => {
                 "of compressed files, gzip and zstd are read"
@@ -88,4 +89,9 @@ impl<'a> Reader<'a> {
             Self::Parquet(table) => table.read(origin, threads, bar, map, sink).map(Some),
         }
     }
+}
+
+fn is_document(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or_default().to_lowercase();
+    name.ends_with(".md") || ["readme", "license", "licence"].contains(&name.trim_end_matches(".txt"))
 }

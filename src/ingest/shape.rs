@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_empty_array};
-use datafusion::arrow::datatypes::{DataType, Field, Int64Type, Schema, SchemaRef, TimestampMicrosecondType};
+use datafusion::arrow::datatypes::{
+    DataType, Field, Float64Type, Int64Type, Schema, SchemaRef, TimestampMicrosecondType,
+};
 use flowsieve_udfs::kernels::columns::numbers;
 use flowsieve_udfs::roles::{BOOKKEEPING, Role, Traits};
 use flowsieve_udfs::scalar::label::{BENIGN, normalize, snake_case};
@@ -43,6 +45,7 @@ pub struct Target {
 #[derive(Debug)]
 pub struct Shape {
     pub targets: Vec<Target>,
+    constants: Vec<(Target, String)>,
     pub layout: &'static Layout,
     ticks: f64,
     benign: Option<String>,
@@ -56,12 +59,20 @@ pub struct Origin {
 }
 
 impl Shape {
-    /// `suits` says whether most of a column's values are what a public column wants.
-    pub fn new(header: &[String], options: &Options, suits: impl Fn(usize, Want) -> bool) -> Result<Self, String> {
+    /// `constants` are further columns, each with its one value. `suits` says whether most of a column's values are what a public column wants.
+    pub fn new(
+        header: &[String],
+        mut constants: Vec<(String, String)>,
+        options: &Options,
+        suits: impl Fn(usize, Want) -> bool,
+    ) -> Result<Self, String> {
         if header.len() > MOST_COLUMNS {
             return Err(format!("it has {} columns, and the limit is {MOST_COLUMNS}", header.len()));
         }
-        let own: Vec<String> = header.iter().map(|name| snake_case(name)).collect();
+        let mut own: Vec<String> = header.iter().map(|name| snake_case(name)).collect();
+        constants.retain(|(name, _)| !own.contains(&snake_case(name)));
+        own.extend(constants.iter().map(|(name, _)| snake_case(name)));
+        let suits = |i: usize, want: Want| if i < header.len() { suits(i, want) } else { want == Want::Text };
         let layout = Layout::of(&own);
         let position = |name: &str| own.iter().position(|own| own == name);
         let label = match &options.label {
@@ -113,10 +124,18 @@ impl Shape {
             });
             Target { name: unique, want, unnamed: name.is_empty(), role }
         };
-        let targets: Vec<Target> = own.iter().enumerate().map(target).collect();
+        let mut targets: Vec<Target> = own.iter().enumerate().map(target).collect();
         let in_millis =
             targets.iter().zip(&own).any(|(target, own)| target.name == "duration" && own.ends_with("milliseconds"));
-        Ok(Self { targets, layout, ticks: if in_millis { 1e3 } else { layout.ticks }, benign: options.benign.clone() })
+        let constants =
+            targets.split_off(header.len()).into_iter().zip(constants.into_iter().map(|(_, value)| value)).collect();
+        Ok(Self {
+            targets,
+            constants,
+            layout,
+            ticks: if in_millis { 1e3 } else { layout.ticks },
+            benign: options.benign.clone(),
+        })
     }
 
     pub fn schema(&self, types: impl Iterator<Item = DataType>) -> Result<SchemaRef> {
@@ -138,6 +157,13 @@ impl Shape {
                 add(&target.name, target.role, self.convert(&target.name, column)?);
             }
         }
+        for (target, value) in &self.constants {
+            add(
+                &target.name,
+                target.role,
+                self.convert(&target.name, Arc::new(StringArray::new_repeated(value, positions.len())))?,
+            );
+        }
         let ids: Int64Array =
             positions.iter().map(|position| (origin.number * POSITIONS + position) as i64).collect::<Vec<_>>().into();
         add("row_id", Role::Identity, Arc::new(ids));
@@ -158,9 +184,7 @@ impl Shape {
                 }
             }
             "protocol" => map_text(&column, |protocol| Some(layouts::protocol(protocol)))?,
-            "duration" => Arc::new(
-                numbers(&column)?.unary::<_, datafusion::arrow::datatypes::Float64Type>(|ticks| ticks / self.ticks),
-            ),
+            "duration" => Arc::new(numbers(&column)?.unary::<_, Float64Type>(|ticks| ticks / self.ticks)),
             "ts" if *column.data_type() != timestamp() => {
                 let times = match column
                     .as_primitive_opt::<Int64Type>()

@@ -79,6 +79,8 @@ pub struct Ledger {
     pub sources: Vec<Source>,
     /// Each distinct list of columns, by its digest.
     pub shapes: BTreeMap<String, Vec<Column>>,
+    /// The options of the last ingest.
+    pub options: serde_json::Value,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -88,6 +90,8 @@ pub struct Source {
     /// Where this content was seen; more than one place if it has copies.
     pub stamps: Vec<Stamp>,
     pub content: Content,
+    /// The columns that its folders give it, as `name=value`.
+    pub folder_values: Vec<(String, String)>,
     /// The digest of the options that it was read with.
     pub options: String,
     pub shape: Option<String>,
@@ -194,6 +198,18 @@ impl Table {
     pub fn part(&self, keep: impl Fn(&Partition) -> bool) -> Self {
         let files = self.files.iter().filter(|file| keep(&file.partition)).cloned().collect();
         Self { columns: self.columns.clone(), files, ..Self::default() }
+    }
+
+    /// Each column that some input file lacks, with one such file.
+    pub fn gaps(&self) -> BTreeMap<String, String> {
+        let (mut gaps, mut seen) = (BTreeMap::new(), BTreeSet::new());
+        for source in self.ledger.sources.iter().filter(|source| source.counts.kept > 0 && seen.insert(&source.shape)) {
+            if let (Some(own), Some(stamp)) = (self.ledger.columns_of(source), source.stamps.first()) {
+                let lacking = self.columns.iter().filter(|column| own.iter().all(|own| own.name != column.name));
+                gaps.extend(lacking.map(|column| (column.name.clone(), stamp.location.clone())));
+            }
+        }
+        gaps
     }
 
     /// Changes when a row or a column does.

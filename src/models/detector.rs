@@ -66,6 +66,10 @@ impl Detector {
         self.deriver.check(table)
     }
 
+    pub fn requires(&self, column: &str) -> bool {
+        self.deriver.requires(column)
+    }
+
     /// Scores a sensor's next rows. `state` is as in [`Model::score`].
     pub fn score(&self, batch: &RecordBatch, state: &mut Vec<u8>, run_id: &str) -> Result<RecordBatch> {
         let (card, rows) = (&self.card, batch.num_rows());

@@ -1,5 +1,6 @@
 //! Runs a checked pipeline, with a commit for each stage.
 
+use std::collections::BTreeMap;
 use std::time::Instant;
 
 use chrono::{DateTime, Utc};
@@ -9,7 +10,7 @@ use super::check::{Checked, bind_stored};
 use crate::error::{Error, Result};
 use crate::ingest::{Options, Report};
 use crate::lake::Lake;
-use crate::lake::manifest::Table;
+use crate::lake::manifest::{Manifest, Table};
 use crate::lake::system::{self, RunRow};
 use crate::models::device::Choice;
 use crate::sql::{Scope, Session};
@@ -105,6 +106,7 @@ impl Checked {
     ) -> Result<()> {
         let (schema, name, owner) = (self.definition.name.clone(), report.name.clone(), self.definition.source.owner());
         let (recipe, reading) = (self.recipe(index, &lake.manifest), self.reading(index).cloned().unwrap_or_default());
+        let gaps = self.gaps(index, &lake.manifest);
         report.reasons = self.reasons(index, &recipe, &lake.manifest);
         let Some(stage) = &mut self.definition.steps[index].stage else { return Ok(()) };
         if !report.reasons.is_empty() {
@@ -121,7 +123,7 @@ impl Checked {
                     Some((link.read.name.clone(), lake.manifest.table(&link.schema, &link.name)?.clone()))
                 })
                 .collect();
-            let contents = |manifest: &crate::lake::manifest::Manifest| {
+            let contents = |manifest: &Manifest| {
                 manifest.schemas.get(&schema).map(|own| (own.tables.clone(), own.models.clone())).unwrap_or_default()
             };
             let before = contents(&lake.manifest);
@@ -135,6 +137,7 @@ impl Checked {
                 recipe: &recipe,
                 tables,
                 reading,
+                gaps,
             })?;
             if let Output::Table(table, ingested) = &mut output {
                 (table.recipe, report.ingest) = (recipe, ingested.take());
@@ -168,6 +171,16 @@ impl Checked {
     fn reading(&self, index: usize) -> Option<&Options> {
         let own = self.definition.steps[index].stage.as_ref()?.reading();
         own.or_else(|| self.links[index].iter().find_map(|link| self.reading(link.step?)))
+    }
+
+    /// The columns that some of the files behind a step lack.
+    fn gaps(&self, index: usize, manifest: &Manifest) -> BTreeMap<String, String> {
+        let mut gaps = BTreeMap::new();
+        for link in self.links[index].iter().filter(|link| !link.read.is_model) {
+            gaps.extend(manifest.table(&link.schema, &link.name).map(Table::gaps).unwrap_or_default());
+            gaps.extend(link.step.map(|step| self.gaps(step, manifest)).unwrap_or_default());
+        }
+        gaps
     }
 
     /// Adds the run to `runs`. If it succeeded, its pipeline becomes the default.

@@ -35,6 +35,13 @@ pub fn findings(error: &Error, sql: &str, tables: &[String]) -> Vec<Finding> {
 }
 
 pub fn unknown_table(name: &TableReference, sql: &str, tables: &[String]) -> Finding {
+    if name.table().contains(['.', '/']) {
+        let suggestion = Some(
+            "`flowsieve sql` reads .parquet, .csv and .json files; a pipeline reads files in `ingest` stages"
+                .to_owned(),
+        );
+        return Finding { line: 1, message: format!("no file `{}` can be read", name.table()), suggestion };
+    }
     let suggestion = Some(suggest::hint(&name.to_string(), tables));
     Finding {
         line: line_of(name.table(), sql).unwrap_or(1),
@@ -61,9 +68,21 @@ fn finding(error: &DataFusionError, sql: &str, tables: &[String]) -> Finding {
         DataFusionError::SQL(cause, _) => cause.to_string().replace("sql parser error: ", ""),
         other => other.message().into_owned(),
     };
+    // DataFusion calls a function's wrong arguments a bug of its own.
+    let text = text
+        .replace("Internal error: ", "")
+        .lines()
+        .map(|line| line.split("This issue was likely caused").next().unwrap_or_default())
+        .collect::<Vec<_>>()
+        .join("\n");
     if let Some(name) = text.strip_prefix("table '").and_then(|rest| rest.strip_suffix("' not found")) {
         let name = name.strip_prefix("flowsieve.").unwrap_or(name);
-        return unknown_table(&name.strip_prefix("public.").unwrap_or(name).into(), sql, tables);
+        let name = name.strip_prefix("public.").unwrap_or(name);
+        return unknown_table(
+            &if sql.contains(&format!("'{name}'")) { TableReference::bare(name) } else { name.into() },
+            sql,
+            tables,
+        );
     }
     if let Some(name) = text.strip_prefix("table function '").and_then(|rest| rest.strip_suffix("' not found")) {
         let suggestion =
@@ -85,6 +104,9 @@ fn finding(error: &DataFusionError, sql: &str, tables: &[String]) -> Finding {
     let (message, more) = text.split_once('\n').map_or((text, None), |(first, more)| (first, Some(more)));
     let suggestion =
         more.map(|more| more.split_whitespace().collect::<Vec<_>>().join(" ")).filter(|more| !more.is_empty());
+    let name_it =
+        || "name the labels' column in the ingest's `label`; for the pipeline `table`, --set label=COLUMN".to_owned();
+    let suggestion = suggestion.or_else(|| message.contains("no column `label`").then(name_it));
     Finding { line: line.unwrap_or(1), message: message.to_owned(), suggestion }
 }
 

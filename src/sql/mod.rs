@@ -1,6 +1,7 @@
 //! The one builder of SQL sessions. A session sees one commit of the lake.
 
 pub mod diagnose;
+mod parse;
 pub mod reach;
 mod stored;
 
@@ -16,16 +17,14 @@ use datafusion::execution::context::SQLOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
-use datafusion::logical_expr::LogicalPlan;
+use datafusion::logical_expr::{DdlStatement, LogicalPlan};
 use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::prelude::{SessionConfig, SessionContext};
-use datafusion::sql::parser::{DFParser, Statement};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
-use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
+use datafusion::sql::parser::Statement;
 use flowsieve_udfs::spool::Spool;
 use futures::StreamExt;
 
+pub use self::parse::{parse, parse_one};
 pub use self::stored::{conform, stored_schema};
 use crate::error::{Error, Result};
 use crate::lake::manifest::{PUBLIC, Table};
@@ -35,13 +34,6 @@ use crate::lake::{Lake, system};
 use crate::resources::{self, wait};
 
 const CATALOG: &str = "flowsieve";
-/// Far above any query that a person or a tool writes.
-const LONGEST_QUERY: usize = 1 << 20;
-const MOST_OPERATORS: usize = 5000;
-const CHAINING: &[Keyword] = {
-    use Keyword::*;
-    &[AND, OR, XOR, IS, IN, LIKE, ILIKE, BETWEEN, AT, UNION, EXCEPT, INTERSECT, JOIN]
-};
 
 /// Whom a session serves.
 #[derive(Clone, Copy)]
@@ -57,43 +49,6 @@ pub enum Scope<'a> {
 pub struct Session {
     pub context: SessionContext,
     files: bool,
-}
-
-pub fn parse(sql: &str) -> Result<Vec<Statement>> {
-    if sql.len() > LONGEST_QUERY {
-        return Err(plan_datafusion_err!("the query has {} bytes, and the limit is {LONGEST_QUERY}", sql.len()).into());
-    }
-    // The parser limits nesting, but a chain of operators grows as deep without any.
-    let is_operator = |token: &&Token| match token {
-        Token::Word(word) => CHAINING.contains(&word.keyword),
-        other => !matches!(
-            other,
-            Token::Whitespace(_)
-                | Token::Comma
-                | Token::Period
-                | Token::LParen
-                | Token::RParen
-                | Token::Number(..)
-                | Token::SingleQuotedString(_)
-        ),
-    };
-    let operators =
-        Tokenizer::new(&GenericDialect, sql).tokenize().unwrap_or_default().iter().filter(is_operator).count();
-    if operators > MOST_OPERATORS {
-        return Err(plan_datafusion_err!(
-            "the query has {operators} operators, and the limit is {MOST_OPERATORS}\nput a long list in IN (...)"
-        )
-        .into());
-    }
-    Ok(DFParser::parse_sql(sql)?.into())
-}
-
-/// Parses exactly one statement.
-pub fn parse_one(sql: &str) -> Result<Statement> {
-    match <[Statement; 1]>::try_from(parse(sql)?) {
-        Ok([statement]) => Ok(statement),
-        Err(all) => Err(plan_datafusion_err!("one query is expected, and there are {}", all.len()).into()),
-    }
 }
 
 /// A name as SQL reads it, whatever it holds.
@@ -207,7 +162,9 @@ impl Session {
 
     pub fn plan(&self, statement: Statement) -> Result<LogicalPlan> {
         let plan = wait(flowsieve_udfs::plan(&self.context.state(), statement))?;
-        if let LogicalPlan::Dml(_) = plan {
+        if let LogicalPlan::Dml(_) | LogicalPlan::Ddl(DdlStatement::DropTable(_) | DdlStatement::DropCatalogSchema(_)) =
+            plan
+        {
             return Err(plan_datafusion_err!("only `ingest` and pipelines change the lake's tables").into());
         }
         let options =

@@ -8,6 +8,8 @@ mod simulate;
 mod sql;
 mod train;
 
+use std::collections::BTreeMap;
+
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::TableReference;
 use flowsieve_udfs::suggest;
@@ -125,6 +127,8 @@ pub struct Job<'a> {
     pub tables: Vec<(String, Table)>,
     /// How the files behind those tables were read.
     pub reading: Options,
+    /// The columns that some of those files lack, as [`Table::gaps`] gives them.
+    pub gaps: BTreeMap<String, String>,
 }
 
 pub enum Output {

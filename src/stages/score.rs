@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::{Flaw, Job, Output, Place, Read, Stage};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::lake::Lake;
 use crate::lake::manifest::{Recipe, Table};
 use crate::lake::registry::Found;
@@ -101,6 +101,9 @@ impl Job<'_> {
     pub fn score(&self, on: &str, detector: &Detector) -> Result<Table> {
         let input = self.table(on)?.schema();
         detector.check(&input)?;
+        if let Some((column, file)) = self.gaps.iter().find(|(column, _)| detector.requires(column)) {
+            return Err(Error::input(file, format!("the model needs the column `{column}`, which this file lacks")));
+        }
         let mut scorer = Scorer::new(detector, self.run_id);
         let table = self.by_partition(on, 0, &scored_schema(&input), |_, rows, writer| {
             writer.write(scorer.score(self.session.scan(&self.lake.store, rows)?), Ok)

@@ -25,7 +25,7 @@ pub struct Simulate {
 fn shape() -> Result<(Shape, SchemaRef)> {
     let flows = simulate::schema()?;
     let names: Vec<String> = flows.fields().iter().map(|field| field.name().clone()).collect();
-    let shape = Shape::new(&names, &Default::default(), |_, _| true).map_err(crate::error::Error::Data)?;
+    let shape = Shape::new(&names, Vec::new(), &Default::default(), |_, _| true).map_err(crate::error::Error::Data)?;
     let schema = shape.schema(flows.fields().iter().map(|field| field.data_type().clone()))?;
     Ok((shape, schema))
 }

@@ -80,9 +80,27 @@ impl Train {
             return Ok(format!("SELECT * FROM {} WHERE split = 'train'", in_sql(&self.on)));
         };
         let all = format!("SELECT * FROM {}", in_sql(targets));
-        if session.schema_of(&targets.into()).is_some_and(|schema| schema.index_of("split").is_ok())
-            && let Some(split) =
-                texts(session, &format!("SELECT split FROM ({all}) WHERE split <> 'train' LIMIT 1"))?.pop()
+        let has = |table: &String, column| {
+            session.schema_of(&table.into()).is_some_and(|schema| schema.index_of(column).is_ok())
+        };
+        let mut held_out = Vec::new();
+        if has(targets, "split") {
+            held_out.push(format!("SELECT split FROM ({all}) WHERE split <> 'train' LIMIT 1"));
+        }
+        if has(targets, "row_id") && has(&self.on, "row_id") {
+            let id = if has(targets, "parent_id") { "coalesce(row_id, parent_id)" } else { "row_id" };
+            held_out.push(format!(
+                "SELECT split FROM {} WHERE split <> 'train' AND row_id IN (SELECT {id} FROM ({all})) LIMIT 1",
+                in_sql(&self.on)
+            ));
+        }
+        if held_out.is_empty() {
+            return Err(Error::Data(format!(
+                "`{targets}` must keep `split` or `row_id`, to show that it holds no test rows"
+            )));
+        }
+        if let Some(split) =
+            held_out.iter().map(|query| texts(session, query)).collect::<Result<Vec<_>>>()?.concat().pop()
         {
             return Err(Error::Data(format!(
                 "`{targets}` holds {split} rows, which must not be trained on; make it from the rows WHERE split = 'train'"
@@ -152,11 +170,13 @@ impl Stage for Train {
             .select
             .as_ref()
             .map(|select| texts(session, &format!("SELECT feature FROM {} WHERE selected", in_sql(select))));
+        let mut derivation = Derivation::new(&job.table(&self.on)?.schema(), self.features.as_deref());
+        derivation.optional.extend(job.gaps.keys().cloned());
         let training = Training {
             name: &format!("{}.{}", job.schema, job.name),
             kind,
             settings,
-            derivation: Derivation::new(&job.table(&self.on)?.schema(), self.features.as_deref()),
+            derivation,
             selected: selected.transpose()?,
             most_rows: self.train_rows,
             threshold: self.threshold,

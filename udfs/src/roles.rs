@@ -64,6 +64,10 @@ const IDENTITY: &[&str] = &[
     "filename",
     "dataset",
     "dns_query_id",
+    "record",
+    "client_port",
+    "id_orig_p",
+    "sourcetransportport",
 ];
 const TIME: &[&str] = &["ts", "timestamp", "time", "date", "datetime", "stime", "ltime", "start_time", "end_time"];
 const LABEL: &[&str] = &[
@@ -82,6 +86,12 @@ const LABEL: &[&str] = &[
     "attempted_category",
     "detailed_label",
     "difficulty",
+    "attacktype",
+    "malicious",
+    "is_malicious",
+    "anomaly",
+    "is_anomaly",
+    "y",
 ];
 
 /// Ordered so that the greater role wins when two columns are merged.
@@ -107,13 +117,17 @@ impl Role {
         let base = name.strip_prefix("source_").unwrap_or(&name);
         let base = base.strip_suffix("_1").unwrap_or(base);
         let among = |names: &[&str]| names.contains(&name.as_str()) || names.contains(&base);
-        if among(LABEL) {
+        let begins = |starts: &[&str]| starts.iter().any(|start| base.trim_start_matches('_').starts_with(start));
+        let ends = |ends: &[&str]| ends.iter().any(|end| base.ends_with(end));
+        if among(LABEL) || begins(&["label_"]) || (ends(&["_label"]) && !ends(&["flow_label"])) {
             Self::Label
         } else if among(TIME)
+            || begins(&["flowstart", "flowend", "flow_start", "flow_end"])
+            || ends(&["_timestamp", "_ts"])
             || matches!(field.data_type(), DataType::Timestamp(..) | DataType::Date32 | DataType::Date64)
         {
             Self::Time
-        } else if among(IDENTITY) || among(BOOKKEEPING) {
+        } else if among(IDENTITY) || begins(&["index_level_", "unnamed_"]) || among(BOOKKEEPING) {
             Self::Identity
         } else {
             Self::Feature

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use flowsieve_udfs::scalar::label::snake_case;
+
 use super::cells::unquote;
 use super::records::{Splitter, Syntax};
 use super::survey::is_value;
@@ -58,6 +60,13 @@ impl Dialect {
         });
         let best =
             candidates.into_iter().flatten().max_by_key(|(syntax, _, _, count)| (syntax.separator != b' ', *count));
+        // A list of single words, such as addresses, is a table of one column.
+        let best = best.or_else(|| {
+            let syntax = Syntax { separator: b',', quote: b'"', newline };
+            let lines = lines(head, syntax);
+            (lines.len() > 1 && lines.iter().all(|line| line.cells.len() == 1 && !line.cells[0].contains(' ')))
+                .then_some((syntax, lines, 1, 0))
+        });
         let (syntax, lines, width, _) = best
             .ok_or_else(|| format!("{NOT_A_TABLE}: no comma, semicolon, tab, bar or space divides its lines alike"))?;
 
@@ -65,10 +74,17 @@ impl Dialect {
         let is_names = |line: &Line| is_wide(line) && !line.cells.iter().any(|cell| is_value(cell.as_bytes()));
         let fitting = lines.iter().position(|line| line.cells.len() == width && is_wide(line));
         let mut first = fitting.or_else(|| lines.iter().position(|line| line.cells.len() == width)).unwrap_or(0);
-        // A title as wide as the table stands right above a fuller line of names.
+        // A title as wide as the table stands right above a line that looks more like a header.
+        let likeness = |line: &Line| {
+            (
+                line.cells.iter().filter(|cell| layouts::is_known(&snake_case(cell))).count(),
+                !line.cells[0].starts_with('#'),
+                line.filled(),
+            )
+        };
         while lines
             .get(first + 1)
-            .is_some_and(|next| is_names(next) && next.cells.len() == width && next.filled() > lines[first].filled())
+            .is_some_and(|next| is_names(next) && next.cells.len() == width && likeness(next) > likeness(&lines[first]))
         {
             first += 1;
         }

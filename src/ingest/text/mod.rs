@@ -54,7 +54,8 @@ impl<'a> TextTable<'a> {
         let body = if is_whole { body } else { &body[..dialect.syntax.whole_records(body)] };
         let sample = Chunk { bytes: body.to_vec(), first_line: dialect.first_line };
         let suits = |column: usize, want: Want| survey(&sample, &dialect, &[(column, want)])[0].suits();
-        let shape = Shape::new(&dialect.names, options, suits).map_err(|cause| input.error(cause))?;
+        let shape =
+            Shape::new(&dialect.names, input.folder_values(), options, suits).map_err(|cause| input.error(cause))?;
         let mut table = Self { input, options, dialect, shape, readings: Vec::new(), surveyed: is_whole };
         match table.settle(&survey(&sample, &table.dialect, &table.wants())) {
             Err(_) if !is_whole => table.survey_whole(resources::get().threads)?,

@@ -23,6 +23,9 @@ const POINT: u8 = 0b00_0101;
 const COMMA: u8 = 0b00_1010;
 const TIMES: u8 = 0b11_0000;
 
+/// A spreadsheet's count of days, and 20240131 with or without its time. Neither counts from 1970.
+const DATE_LOOKALIKES: [std::ops::Range<f64>; 4] = [3e4..6e4, 1.99e7..2.1e7, 1.99e11..2.1e11, 1.99e13..2.1e13];
+
 /// A cell and its line.
 type Example = Option<(u64, String)>;
 
@@ -34,8 +37,8 @@ pub struct Survey {
     values: u64,
     /// Values that are not what the column wants. Their rows will be rejected.
     strays: u64,
-    /// Numbers in a column of times that are too small to count from 1970.
-    early: u64,
+    /// Numbers in a column of times that may be dates in another form.
+    lookalikes: u64,
     /// A number with a comma.
     comma: Example,
     /// A date that the two orders read differently.
@@ -80,7 +83,7 @@ impl Survey {
             Want::Port => WHOLE,
             Want::Text => 0,
         };
-        Self { want, possible, values: 0, strays: 0, early: 0, comma: None, two_dates: None, last_straw: None }
+        Self { want, possible, values: 0, strays: 0, lookalikes: 0, comma: None, two_dates: None, last_straw: None }
     }
 
     /// Whether a further cell can change anything.
@@ -110,12 +113,11 @@ impl Survey {
             }
         };
         self.values += 1;
-        // Under 10⁸ seconds is before 1974: a spreadsheet's count of days, or the time since some start.
+        let is_lookalike = |number: f64| DATE_LOOKALIKES.iter().any(|range| range.contains(&number));
         if self.want == Want::Time
-            && fits & NUMBERS != 0
-            && real(cell, Point, false).or_else(|| real(cell, Comma, false)).is_some_and(|count| count < 1e8)
+            && real(cell, Point, false).or_else(|| real(cell, Comma, false)).is_some_and(is_lookalike)
         {
-            self.early += 1;
+            self.lookalikes += 1;
         }
         if self.possible & fits != 0 {
             self.possible &= fits;
@@ -133,7 +135,7 @@ impl Survey {
         }
         self.values += later.values;
         self.strays += later.strays;
-        self.early += later.early;
+        self.lookalikes += later.lookalikes;
         self.comma = self.comma.take().or(later.comma);
         self.two_dates = self.two_dates.take().or(later.two_dates);
         self.last_straw = self.last_straw.take().or(later.last_straw);
@@ -141,7 +143,7 @@ impl Survey {
 
     /// Whether most values are what the column wants.
     pub fn suits(&self) -> bool {
-        (self.strays + self.early) * 2 <= self.values
+        self.strays * 2 <= self.values && (self.lookalikes == 0 || self.lookalikes + self.strays < self.values)
     }
 
     fn allows(&self, readings: u8) -> bool {

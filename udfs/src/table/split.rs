@@ -137,6 +137,11 @@ fn with_split(input: &Schema, validation: f64, test: f64) -> Result<Vec<Field>> 
     if validation < 0.0 || test < 0.0 || validation + test >= 1.0 {
         return plan_err!("`test` and `validation` are shares from 0 that must leave some rows to train on");
     }
+    if input.index_of("synthetic").is_ok() && input.index_of("parent_id").is_ok() {
+        return plan_err!(
+            "split first, and then balance the training rows; otherwise test rows would be made of training rows"
+        );
+    }
     let others = fields_of(input).into_iter().filter(|field| field.name() != "split");
     Ok(others.chain([Field::new("split", DataType::Utf8, true)]).collect())
 }
@@ -156,7 +161,10 @@ impl Splits {
             for batch in input.batches() {
                 for name in &text(batch?.column(split))? {
                     let code = name.map(|name| {
-                        (0..).zip(NAMES).find(|(_, known)| *known == name).map(|(code, _)| code).ok_or_else(|| {
+                        // Also `Val`, `valid`, `training` and so on.
+                        let begins_alike =
+                            |known: &str| name.get(..3).is_some_and(|start| start.eq_ignore_ascii_case(&known[..3]));
+                        (0..).zip(NAMES).find(|(_, known)| begins_alike(known)).map(|(code, _)| code).ok_or_else(|| {
                             exec_datafusion_err!(
                                 "the column `split` holds '{name}', and not train, validation, test or NULL"
                             )
