@@ -66,6 +66,17 @@ def test_an_unchanged_file_is_not_read(flowsieve):
     assert new_rows(flowsieve) == 0
 
 
+def test_a_file_that_was_set_aside_is_tried_again(flowsieve):
+    flowsieve.write("logs/a.csv", log(0, 5))
+    whole = gzip.compress(log(5, 500).encode())
+    path = flowsieve.folder / flowsieve.write("logs/b.csv.gz", whole[:50].ljust(len(whole), b"\xff"))
+    flowsieve("ingest", "logs", "--into", "t", exit=5)
+    stat = path.stat()
+    path.write_bytes(whole)
+    os.utime(path, ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    assert new_rows(flowsieve) == 495 and flowsieve.values("SELECT count(*) FROM rejects") == [0]
+
+
 def test_files_of_other_columns_and_types_share_a_table(flowsieve):
     flowsieve.write("logs/a.csv", "n,size,gap\n1,10,\n")
     flowsieve.write("logs/b.csv", "size,n,more,gap\n2.5,2,x,y\n")

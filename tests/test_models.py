@@ -77,7 +77,7 @@ def test_extreme_missing_and_unseen_values_get_finite_scores(trained, flows):
         src_bytes=[2.75e27, -5, None, 1e300], state=["new", None, "closed", "new"], label=["worm", None, "benign", "scan"]
     )
     assert score(trained, rows).attack_score.between(0, 1).all()
-    assert "unseen in training, and are never predicted: worm" in trained("score", "detector", "new.csv").stderr
+    assert "left unseen or renamed: worm" in trained("score", "detector", "new.csv").stderr
 
 
 def test_training_ignores_file_order_threads_and_test_labels(trained, flowsieve):

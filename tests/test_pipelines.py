@@ -218,6 +218,12 @@ def test_the_reference_pages_are_current(flowsieve, page, file):
     assert flowsieve("reference", page).stdout == (ROOT / "docs" / file).read_text(), "run `make docs`"
 
 
+def test_the_manuals_pipeline_runs(flowsieve, flows):
+    flowsieve.write("plant.yaml", (ROOT / "docs/pipelines.md").read_text().split("```yaml")[1].split("```")[0])
+    assert flowsieve.run("plant.yaml", data=flows)["balanced"]["rows"] == 25_000
+    assert "packet_size" in flowsieve.json("models", "show", "plant.detector")["features"]
+
+
 def test_the_schema_takes_the_built_in_pipelines_and_no_misspelling():
     validator = jsonschema.Draft7Validator(json.loads((ROOT / "docs/pipeline.schema.json").read_text()))
     pipelines = [path.read_text() for path in (ROOT / "pipelines").glob("*.yaml")]

@@ -50,6 +50,7 @@ impl Job<'_> {
             stamps,
             folder_values: input.folder_values(),
             options: self.options_digest.to_owned(),
+            read_by: crate::VERSION.to_owned(),
             ..Source::default()
         };
         let replaces_rows = replaces.as_ref().is_some_and(|source| source.unread.is_none());

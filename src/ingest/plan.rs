@@ -8,7 +8,7 @@ use super::reader::Reader;
 use super::{Options, find, merge_columns};
 use crate::error::{Error, Result};
 use crate::lake::Lake;
-use crate::lake::manifest::{Column, Source, Table, digest};
+use crate::lake::manifest::{Column, Source, Table, Unread, digest};
 use crate::{VERSION, parallel, resources};
 
 pub struct Request<'a> {
@@ -67,7 +67,12 @@ impl Plan {
                     let first = claimed.insert(source.number);
                     let moved = source.sensor != input.sensor
                         || source.stamps.first().is_none_or(|s| s.location != input.stamp.location);
-                    if first && source.options != options_digest {
+                    // The cause may have been a permission or the network, and not the file.
+                    if first && matches!(source.unread, Some(Unread::SetAside(_))) {
+                        read(Some(source.clone()), "was set aside, and is tried again");
+                    } else if first
+                        && (source.options != options_digest || (source.unread.is_some() && source.read_by != VERSION))
+                    {
                         read(Some(source.clone()), "was read with other settings");
                     } else if first && moved && request.mirror {
                         read(Some(Source { sensor: input.sensor.clone(), ..source.clone() }), "has moved");

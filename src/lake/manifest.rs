@@ -94,6 +94,8 @@ pub struct Source {
     pub folder_values: Vec<(String, String)>,
     /// The digest of the options that it was read with.
     pub options: String,
+    /// flowsieve's version. A later one may read a file that this one passed over.
+    pub read_by: String,
     pub shape: Option<String>,
     pub counts: Counts,
     pub rejects: Vec<DataFile>,

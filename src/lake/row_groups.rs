@@ -1,10 +1,11 @@
 //! Rows to compressed Parquet row groups, on any thread.
 
+use std::hash::Hash;
 use std::io;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, Int64Type, SchemaRef};
+use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, SchemaRef};
 use datafusion::common::HashSet;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::{ArrowColumnChunk, compute_leaves};
@@ -19,6 +20,9 @@ use crate::error::Result;
 const ROWS: usize = 128 * 1024;
 const BYTES: usize = 24 << 20;
 
+/// The values by which a column's encoding is chosen.
+const SAMPLE: usize = 256;
+
 pub struct RowGroup {
     columns: Vec<ArrowColumnChunk>,
     pub rows: usize,
@@ -28,6 +32,7 @@ fn properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_column_statistics_enabled("source_file".into(), EnabledStatistics::None)
         .set_data_page_row_count_limit(ROWS)
         .set_write_batch_size(8192)
 }
@@ -72,25 +77,23 @@ impl RowGroup {
 
 /// How to write a column without a dictionary, where building one would cost more than it saves.
 fn direct_encoding(column: &ArrayRef) -> Option<Encoding> {
+    let (rows, plain) = (column.len(), |is_varied: bool| is_varied.then_some(Encoding::PLAIN));
     match column.data_type() {
-        DataType::Timestamp(..) => Some(Encoding::DELTA_BINARY_PACKED),
-        DataType::Int64 => {
-            varied(column.as_primitive::<Int64Type>().values(), |&v| v as u64).then_some(Encoding::DELTA_BINARY_PACKED)
-        }
+        DataType::Int64 | DataType::Timestamp(..) => Some(Encoding::DELTA_BINARY_PACKED),
         DataType::Float64 => {
-            varied(column.as_primitive::<Float64Type>().values(), |v| v.to_bits()).then_some(Encoding::PLAIN)
+            plain(distinct(rows, |row| column.as_primitive::<Float64Type>().value(row).to_bits()) > SAMPLE / 5)
         }
         DataType::Float32 => {
-            varied(column.as_primitive::<Float32Type>().values(), |v| v.to_bits().into()).then_some(Encoding::PLAIN)
+            plain(distinct(rows, |row| column.as_primitive::<Float32Type>().value(row).to_bits()) > SAMPLE / 5)
         }
+        DataType::Utf8 => plain(distinct(rows, |row| column.as_string::<i32>().value(row)) > SAMPLE * 3 / 4),
         _ => None,
     }
 }
 
-/// Whether a fifth of some spaced values differ.
-fn varied<T>(values: &[T], bits: impl Fn(&T) -> u64) -> bool {
-    const SAMPLE: usize = 256;
-    values.iter().step_by(values.len().div_ceil(SAMPLE).max(1)).map(bits).collect::<HashSet<_>>().len() > SAMPLE / 5
+/// How many of some spaced rows differ.
+fn distinct<T: Hash + Eq>(rows: usize, value: impl Fn(usize) -> T) -> usize {
+    (0..rows).step_by(rows.div_ceil(SAMPLE).max(1)).map(value).collect::<HashSet<_>>().len()
 }
 
 /// Gathers batches into runs that each make a row group.

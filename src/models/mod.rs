@@ -1,5 +1,6 @@
 //! Models: matrices in, a logit for each class out. They do no I/O.
 
+mod adam;
 pub mod bundle;
 mod calibration;
 pub mod detector;

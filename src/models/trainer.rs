@@ -3,9 +3,10 @@
 use rand::SeedableRng;
 use rand::seq::SliceRandom;
 use rand_xoshiro::Xoshiro256PlusPlus;
-use tch::nn::{Adam, OptimizerConfig, VarStore};
+use tch::nn::VarStore;
 use tch::{Device, Tensor};
 
+use super::adam::Adam;
 use super::loss::Focal;
 use super::{Config, Epoch, Model, Task, Trained, Weight, Weights};
 use crate::error::{Error, Result};
@@ -48,7 +49,7 @@ pub fn train(
     schedule: &Schedule,
     task: &Task,
 ) -> Result<Trained> {
-    let mut adam = Adam::default().build(network.variables(), schedule.learning_rate)?;
+    let mut adam = Adam::new(network.variables())?;
     let mut random = Xoshiro256PlusPlus::seed_from_u64(task.seed);
     tch::manual_seed(task.seed as i64);
     let total = (schedule.epochs * task.rows.labels.len()) as u64;
@@ -72,14 +73,9 @@ pub fn train(
                 let labels: Vec<u32> = batch.iter().map(|&row| labels[row]).collect();
                 let mean =
                     network.backpropagate(&rows.take(batch.iter().copied()), &|logits| loss.of(logits, &labels))?;
-                if schedule.anneal {
-                    adam.set_lr(
-                        schedule.learning_rate
-                            * (1.0 + (std::f64::consts::PI * bar.position() as f64 / total as f64).cos())
-                            / 2.0,
-                    );
-                }
-                adam.step();
+                let turned =
+                    if schedule.anneal { std::f64::consts::PI * bar.position() as f64 / total as f64 } else { 0.0 };
+                adam.step(schedule.learning_rate * (1.0 + turned.cos()) / 2.0)?;
                 sum = sum.f_add(&mean.f_detach()?.f_mul_scalar(batch.len() as f64)?)?;
                 bar.inc(batch.len() as u64);
             }

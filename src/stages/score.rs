@@ -71,7 +71,10 @@ impl<'a> Scorer<'a> {
         if !self.unseen.is_empty() {
             let names: Vec<&str> = self.unseen.iter().take(Self::LISTED).map(String::as_str).collect();
             let more = if self.unseen.len() > Self::LISTED { ", ..." } else { "" };
-            tracing::warn!("these labels were unseen in training, and are never predicted: {}{more}", names.join(", "));
+            tracing::warn!(
+                "the model never predicts these labels, which its training left unseen or renamed: {}{more}",
+                names.join(", ")
+            );
         }
     }
 }

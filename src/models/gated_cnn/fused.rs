@@ -1,5 +1,5 @@
 //! Training on the CPU. The convolutions and the dense product are differentiated by hand, a row
-//! at a time while it is in the cache. The head, the loss and the optimiser stay in libtorch.
+//! at a time while it is in the cache. The head and the loss stay in libtorch.
 
 use rand::{RngCore, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
