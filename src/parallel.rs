@@ -25,7 +25,12 @@ pub fn ordered<T, U: Send>(
     map: impl Fn(T) -> Result<U> + Sync,
     sink: impl FnMut(U) -> Result<()> + Send,
 ) -> Result<()> {
-    let items = Mutex::new(items.fuse().enumerate());
+    // A source that has failed is not asked again.
+    let (mut items, mut failed) = (items.fuse(), false);
+    let items = Mutex::new(
+        std::iter::from_fn(move || if failed { None } else { items.next().inspect(|item| failed = item.is_err()) })
+            .enumerate(),
+    );
     let output = Mutex::new(Output { sink, next: 0, early: BTreeMap::new(), error: None, stopped: false });
     let advanced = Condvar::new();
     let work = || {

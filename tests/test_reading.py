@@ -181,6 +181,20 @@ def test_what_is_no_table_is_refused_by_name(flowsieve, content):
     assert "x.csv" in flowsieve("ingest", flowsieve.write("x.csv", content), "--into", "t", exit=4).stderr
 
 
+@pytest.mark.parametrize("spelling", ["parquet", "all quoted", "semicolons and decimal commas", "arff"])
+def test_damage_anywhere_costs_only_that_file(flowsieve, spelling):
+    random, whole = np.random.default_rng(0), SPELLINGS[spelling]
+    whole = whole if isinstance(whole, bytes) else whole.encode()
+    flowsieve.write("in/whole.csv", whole)
+    for number in range(300):
+        damaged = bytearray(whole)
+        for place in random.integers(len(whole), size=3):
+            damaged[place] = random.choice([*b'",;\n\r -.9A', random.integers(256)])
+        flowsieve.write(f"in/{number}.csv", bytes(damaged))
+    assert flowsieve.json("ingest", "in", "--into", "t", exit=5)["set_aside"]
+    assert flowsieve.values("SELECT count(*) FROM t")[0] > 3
+
+
 def test_a_file_of_many_chunks_equals_duckdb(flowsieve):
     random, rows = np.random.default_rng(0), 200_000
     frame = pd.DataFrame({

@@ -2,6 +2,7 @@
 
 mod file;
 mod find;
+mod guard;
 mod input;
 mod layouts;
 mod ledger;

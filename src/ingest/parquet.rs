@@ -15,6 +15,7 @@ use indicatif::ProgressBar;
 use tempfile::NamedTempFile;
 
 use super::Options;
+use super::guard::decoding;
 use super::input::{Hashed, Input};
 use super::reader::Parsed;
 use super::shape::{Origin, Shape, Want};
@@ -112,9 +113,13 @@ impl<'a> ParquetTable<'a> {
     ) -> Result<Content> {
         let file = File::open(&self.path).map_err(|error| self.input.error(error))?;
         let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
-        let batches = builder.with_batch_size(8192).build().map_err(|error| self.input.error(error))?;
+        let mut reader =
+            decoding(self.input, || builder.with_batch_size(8192).build().map_err(|error| self.input.error(error)))?;
+        let batches = std::iter::from_fn(|| {
+            decoding(self.input, || reader.next().transpose().map_err(|error| self.input.error(error))).transpose()
+        });
         let mut rows = 0;
-        let runs = row_groups::gather(batches.map(|batch| batch.map_err(|error| self.input.error(error)))).map(|run| {
+        let runs = row_groups::gather(batches).map(|run| {
             let (run, first) = (run?, rows);
             rows += run.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
             Ok((first, run))

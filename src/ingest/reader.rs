@@ -6,6 +6,7 @@ use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::Options;
+use super::guard::decoding;
 use super::input::Input;
 use super::parquet::ParquetTable;
 use super::shape::Origin;
@@ -52,7 +53,9 @@ impl<'a> Reader<'a> {
     pub fn open(input: &'a Input, options: &'a Options) -> Result<Self> {
         let head = input.head(SAMPLE_BYTES)?;
         let other = match head.trim_ascii_start() {
-            [b'P', b'A', b'R', b'1', ..] => return ParquetTable::open(input, options).map(Self::Parquet),
+            [b'P', b'A', b'R', b'1', ..] => {
+                return decoding(input, || ParquetTable::open(input, options)).map(Self::Parquet);
+            }
             [] => "it is empty",
             _ if !input.named && is_document(&input.name) => "its name is a document's",
             [b'P', b'K', 3, 4, ..] => "it is a zip archive or a workbook; unpack it, or save it as CSV",

@@ -15,8 +15,10 @@ const LONGEST_QUERY: usize = 1 << 20;
 const MOST_OPERATORS: usize = 5000;
 const CHAINING: &[Keyword] = {
     use Keyword::*;
-    &[AND, OR, XOR, IS, IN, LIKE, ILIKE, BETWEEN, AT, UNION, EXCEPT, INTERSECT, JOIN]
+    &[AND, OR, XOR, IS, IN, LIKE, ILIKE, BETWEEN, AT]
 };
+/// These count as ten operators, since planning takes time with the square of their number.
+const COMBINING: &[Keyword] = &[Keyword::UNION, Keyword::EXCEPT, Keyword::INTERSECT, Keyword::JOIN];
 
 pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     if sql.len() > LONGEST_QUERY {
@@ -38,10 +40,14 @@ pub fn parse(sql: &str) -> Result<Vec<Statement>> {
     };
     let tokens = Tokenizer::new(&GenericDialect, sql).tokenize_with_location();
     let mut tokens = tokens.map_err(|error| DataFusionError::from(ParserError::from(error)))?;
-    let operators = tokens.iter().map(|token| &token.token).filter(is_operator).count();
+    let operators = tokens.iter().map(|token| &token.token).filter(is_operator).count()
+        + 10 * tokens
+            .iter()
+            .filter(|token| matches!(&token.token, Token::Word(word) if COMBINING.contains(&word.keyword)))
+            .count();
     if operators > MOST_OPERATORS {
         return Err(plan_datafusion_err!(
-            "the query has {operators} operators, and the limit is {MOST_OPERATORS}\nput a long list in IN (...)"
+            "the query has {operators} operators, with ten for each union or join, and the limit is {MOST_OPERATORS}\nput a long list in IN (...)"
         )
         .into());
     }
