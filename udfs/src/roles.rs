@@ -91,7 +91,6 @@ const LABEL: &[&str] = &[
     "is_malicious",
     "anomaly",
     "is_anomaly",
-    "y",
 ];
 
 /// Ordered so that the greater role wins when two columns are merged.
