@@ -66,7 +66,7 @@ fn execute(session: &Session, text: &str, format: Format) -> Result<()> {
     Ok(())
 }
 
-/// The file and query of a plain `COPY`. Our writer is twice as fast as DataFusion's, and a failure
+/// The file and query of a plain `COPY`. Our writer is faster than DataFusion's, and a failure
 /// leaves the old file in place.
 fn plain_copy(plan: &LogicalPlan) -> Option<(&Path, &LogicalPlan)> {
     let LogicalPlan::Copy(copy) = plan else { return None };

@@ -3,7 +3,7 @@
 /// A layout is known by some of its column names.
 #[derive(Debug)]
 pub struct Layout {
-    /// It has all of these, by their own or their public names.
+    /// It has all of these, by the source's own names.
     signature: &'static [&'static str],
     /// Its label columns, with the one to use first.
     pub labels: &'static [&'static str],

@@ -37,12 +37,11 @@ impl Manifest {
         Ok(Found { schema, name: name.to_owned(), version: version.clone() })
     }
 
-    /// Numbers a version and makes it the champion. Returns its number.
-    pub fn add_version(&mut self, schema: &str, name: &str, version: &Version) -> u64 {
+    /// Numbers a version and makes it the champion.
+    pub fn add_version(&mut self, schema: &str, name: &str, version: &Version) {
         let model = self.namespace(schema).models.entry(name.to_owned()).or_default();
         model.champion = model.versions.last().map_or(1, |last| last.number + 1);
         model.versions.push(Version { number: model.champion, ..version.clone() });
-        model.champion
     }
 }
 

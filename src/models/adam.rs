@@ -4,6 +4,7 @@ use rayon::prelude::*;
 use tch::nn::{self, OptimizerConfig, VarStore};
 use tch::{Device, Tensor};
 
+use super::kernels::vectorized;
 use crate::error::Result;
 
 const DECAYS: [f32; 2] = [0.9, 0.999];
@@ -64,7 +65,7 @@ impl Adam {
                 squares.par_chunks_mut(CHUNK),
             );
             parts.into_par_iter().for_each(|(weights, gradient, means, squares)| {
-                pulp::Arch::new().dispatch(
+                vectorized(
                     #[inline(always)]
                     || {
                         for (((weight, gradient), mean), square) in

@@ -73,20 +73,18 @@ impl Definition {
         if let Some((line, cause)) = named.as_ref().and_then(|(line, name)| Some((*line, unfit_name(name)?))) {
             findings.push(Finding { line, message: cause, suggestion: None });
         }
-        let from_file = Some(source.default_name())
-            .map(|name| if unfit_name(&name).is_some() { format!("pipeline_{name}") } else { name });
+        let stem = source.default_name();
+        let from_file = if unfit_name(&stem).is_some() { format!("pipeline_{stem}") } else { stem };
         let mut definition = Self {
             is_named: named.is_some(),
-            name: named.map(|(_, name)| name).or(from_file).unwrap_or_default(),
+            name: named.map_or(from_file, |(_, name)| name),
             description: root.get("description").and_then(Node::text).map(|text| text.trim().to_owned()),
-            mistakes: findings
-                .into_iter()
-                .map(|finding| source.mistake(finding.line, finding.message, finding.suggestion))
-                .collect(),
+            mistakes: Vec::new(),
             source,
             params,
             steps: Vec::new(),
         };
+        definition.note(findings);
         let mut stages =
             root.get("stages").cloned().and_then(|mut stages| stages.entries().cloned()).unwrap_or_default();
         if let Some((key, _)) =

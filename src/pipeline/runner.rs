@@ -154,7 +154,7 @@ impl Checked {
                         Output::Table(table, _) => {
                             drop(manifest.namespace(&schema).tables.insert(name.clone(), table.clone()))
                         }
-                        Output::Model(version) => drop(manifest.add_version(&schema, &name, version)),
+                        Output::Model(version) => manifest.add_version(&schema, &name, version),
                     }
                     Ok(())
                 })?;
@@ -187,14 +187,14 @@ impl Checked {
     fn record(&self, lake: &mut Lake, run: &Run) -> Result<()> {
         let (pipeline, error) = (&self.definition.name, run.error.as_ref().map(Error::to_string));
         let params = serde_json::json!(self.definition.params.values).to_string();
-        let reasons: Vec<String> = run.stages.iter().map(|stage| stage.reasons.join("; ")).collect();
-        let row = |(stage, reason): (&'_ StageRun, &'_ String)| RunRow {
+
+        let row = |stage: &StageRun| RunRow {
             run_id: &run.run_id,
             pipeline,
             stage: stage.name.clone(),
             kind: stage.kind,
             status: stage.status.into(),
-            reason: Some(reason.clone()).filter(|reason| !reason.is_empty()),
+            reason: Some(stage.reasons.join("; ")).filter(|reason| !reason.is_empty()),
             started: stage.started,
             seconds: stage.seconds,
             rows: stage.rows,
@@ -203,7 +203,7 @@ impl Checked {
             params: &params,
             version: VERSION,
         };
-        let files = system::write_runs(&lake.store, &run.stages.iter().zip(&reasons).map(row).collect::<Vec<_>>())?;
+        let files = system::write_runs(&lake.store, &run.stages.iter().map(row).collect::<Vec<_>>())?;
         lake.commit(|manifest| {
             manifest.runs.extend(files.iter().cloned());
             if run.error.is_none() || manifest.default_pipeline.is_none() {

@@ -12,6 +12,13 @@ use crate::resources;
 pub struct Chunk {
     pub bytes: Vec<u8>,
     pub first_line: u64,
+    pub line_ends: usize,
+}
+
+impl Chunk {
+    pub fn new(bytes: Vec<u8>, first_line: u64, dialect: &Dialect) -> Self {
+        Self { line_ends: memchr_iter(dialect.syntax.newline, &bytes).count(), bytes, first_line }
+    }
 }
 
 /// The chunks after the header. Each becomes a row group, and no line may be longer than one.
@@ -46,8 +53,8 @@ pub fn chunks<'a>(
                 ));
             }
         }
-        let first_line = line;
-        line += memchr_iter(dialect.syntax.newline, &bytes).count() as u64;
-        Some(Ok(Chunk { bytes, first_line }))
+        let chunk = Chunk::new(bytes, line, dialect);
+        line += chunk.line_ends as u64;
+        Some(Ok(chunk))
     })
 }

@@ -52,7 +52,7 @@ impl<'a> TextTable<'a> {
         let dialect = Dialect::sniff(head).map_err(|cause| input.error(cause))?;
         let body = &head[dialect.start..];
         let body = if is_whole { body } else { &body[..dialect.syntax.whole_records(body)] };
-        let sample = Chunk { bytes: body.to_vec(), first_line: dialect.first_line };
+        let sample = Chunk::new(body.to_vec(), dialect.first_line, &dialect);
         let suits = |column: usize, want: Want| survey(&sample, &dialect, &[(column, want)])[0].suits();
         let shape =
             Shape::new(&dialect.names, input.folder_values(), options, suits).map_err(|cause| input.error(cause))?;
@@ -131,8 +131,7 @@ impl<'a> TextTable<'a> {
     fn parse(&self, chunk: &Chunk, origin: &Origin) -> Result<Option<Parsed>> {
         let (targets, quote) = (&self.shape.targets, self.dialect.syntax.quote);
         let clock = Clock { zone: self.options.zone().unwrap_or_default(), cic: self.shape.layout.cic_clock };
-        let lines = memchr::memchr_iter(self.dialect.syntax.newline, &chunk.bytes).count() + 1;
-        let most_rows = lines.min(chunk.bytes.len() / targets.len() + 1);
+        let most_rows = (chunk.line_ends + 1).min(chunk.bytes.len() / targets.len() + 1);
         let mut builders: Vec<Builder> = self
             .readings
             .iter()

@@ -1,4 +1,4 @@
-//! The gated convolutional network for intrusion detection; docs/models.md cites the paper.
+//! The gated convolutional network for intrusion detection; docs/models.md sets it beside its paper.
 //!
 //! `network` defines it in libtorch, for any device. `fused` trains and `inference` scores the same
 //! function faster on the CPU, and are tested against it.

@@ -5,14 +5,10 @@
 
 use std::array::from_fn;
 
+use crate::models::kernels::vectorized;
+
 pub const LANES: usize = 16;
 pub type Lanes = [f32; LANES];
-
-/// Runs `work` compiled for this processor. Only what is inlined into it gains.
-#[inline(always)]
-fn vectorized(work: impl FnOnce()) {
-    pulp::Arch::new().dispatch(work);
-}
 
 fn lanes<T>(values: &[T]) -> &[[T; LANES]] {
     values.as_chunks().0

@@ -1,4 +1,4 @@
-//! Products in bf16 with f32 sums, on AVX-512. No Rust library has them, and libtorch's cost too
+//! Products in bf16 with f32 sums, on AVX-512. The gemm crate lacks them, and libtorch's cost too
 //! much for each call to serve matrices that fit in the first cache.
 
 use std::arch::x86_64::{

@@ -1,4 +1,4 @@
-//! Matrix products for the networks' fast paths on the CPU.
+//! Matrix products and vector dispatch for the networks' fast paths on the CPU.
 
 #[cfg(target_arch = "x86_64")]
 mod bf16;
@@ -8,6 +8,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::product::{View, multiply, multiply_in_parallel};
+
+/// Runs `work` compiled for this processor. Only what is inlined into it gains.
+#[inline(always)]
+pub fn vectorized(work: impl FnOnce()) {
+    pulp::Arch::new().dispatch(work);
+}
 
 /// The numbers that scoring multiplies. `auto` is bf16 where the processor has it.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
