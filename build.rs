@@ -11,7 +11,7 @@ fn folder(variable: &str) -> Option<PathBuf> {
 
 fn main() {
     // These folders are compiled into the binary.
-    println!("cargo::rerun-if-changed=pipelines\ncargo::rerun-if-changed=sql");
+    println!("cargo::rerun-if-changed=pipelines\ncargo::rerun-if-changed=sql\ncargo::rerun-if-changed=layouts");
     let (torch, xgboost) = (folder("LIBTORCH").map(|root| root.join("lib")), folder("XGBOOST_LIB_DIR"));
     for folder in torch.iter().chain(&xgboost) {
         println!("cargo::rustc-link-search=native={}", folder.display());

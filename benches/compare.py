@@ -54,6 +54,18 @@ def csv(inputs: Path) -> Iterator[Timing]:
     yield command("ingest", str(inputs / "flows.csv"), "--into", "flows")
 
 
+def pcap(inputs: Path) -> Iterator[Timing]:
+    yield command("ingest", str(inputs / "capture.pcap"), "--into", "flows")
+
+
+def zeek_tsv(inputs: Path) -> Iterator[Timing]:
+    yield command("ingest", str(inputs / "conn.log"), "--into", "flows")
+
+
+def zeek_json(inputs: Path) -> Iterator[Timing]:
+    yield command("ingest", str(inputs / "conn.json"), "--into", "flows")
+
+
 def smote(inputs: Path) -> Iterator[Timing]:
     yield copy(f"SELECT * FROM smote('{inputs}/classes.parquet', rows => {int(1e6 * float(SCALE)) // 10})")
 
@@ -67,12 +79,12 @@ def gated_cnn(inputs: Path) -> Iterator[Timing]:
         yield Timing(line["step"], line["seconds"])
 
 
-CASES = {case.__name__: case for case in (csv, smote, knn, gated_cnn)}
+CASES = {case.__name__: case for case in (csv, pcap, zeek_tsv, zeek_json, smote, knn, gated_cnn)}
 
 
 def main() -> None:
     inputs = Path(BINARY).parents[1] / "bench-inputs" / f"{SCALE}-{SEED}"
-    if not (inputs / "capture.pcap").exists():
+    if not (inputs / "conn.json").exists():
         json_lines(sys.executable, HERE / "inputs.py", Path(sys.argv[1]).resolve(), inputs, SCALE, SEED)
     print("| Case | flowsieve | Peak memory | Fastest peer | Its time | Ratio |\n|---|---|---|---|---|---|", flush=True)
     for name in sys.argv[2:] or CASES:

@@ -1,13 +1,18 @@
-description: a week of simulated IoT traffic. Its figures say nothing about real networks.
+description: a week of simulated IoT traffic, from captures and an incident list. Its figures say nothing about real networks.
 params:
-  data: null # files from `flowsieve simulate`, in place of new flows
+  data: null # what `flowsieve simulate` wrote, in place of new traffic
   model: xgboost
   seed: 0
+  flows: 100000
 stages:
   raw:
-    simulate: { from: "${data}", seed: "${seed}" }
+    simulate: { yields: captures, from: "${data}", flows: "${flows}", seed: "${seed}" }
+  incidents:
+    simulate: { yields: incidents, from: "${data}", flows: "${flows}", seed: "${seed}" }
+  labelled:
+    label: { on: raw, incidents: incidents, unmatched: benign }
   flows:
-    sql: SELECT * FROM time_split(raw, test => 0.2, validation => 0.1)
+    sql: SELECT * FROM time_split(labelled, test => 0.2, validation => 0.1)
   detector:
     train:
       on: flows

@@ -7,6 +7,7 @@ pub mod error;
 pub mod evaluate;
 pub mod features;
 pub mod ingest;
+pub mod label;
 pub mod lake;
 pub mod models;
 pub mod parallel;

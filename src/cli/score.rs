@@ -54,6 +54,8 @@ impl Score {
         let options = Options { label_is_optional: given.label.is_none(), ..given }.or(Options {
             dates: None,
             decimal: None,
+            sensor: None,
+            captures: None,
             ..trained
         });
         let request = Request { paths: &self.paths, only: &[], options: &options, mirror: false };

@@ -11,12 +11,12 @@ use datafusion::common::{DFSchema, plan_datafusion_err};
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::PhysicalExpr;
-use flowsieve_udfs::roles::{COMPUTED, MEASURE, Role, traced_schema};
+use flowsieve_udfs::roles::{COMPUTED, EITHER, MEASURE, Role, traced_schema};
 use serde::{Deserialize, Serialize};
 
 use crate::error::{Error, Result};
 use crate::lake::manifest::Column;
-use crate::sql::{Session, reach};
+use crate::sql::{self, Session, reach};
 
 /// The table that a `features` query reads.
 const INPUT: &str = "input";
@@ -87,9 +87,9 @@ impl Derivation {
             }
         }
         let needs = Arc::new(input.project(&needed.into_iter().collect::<Vec<_>>())?);
-        let (schema, state) = (DFSchema::try_from(needs.clone())?, session.context.state());
+        let (schema, state) = (Arc::new(DFSchema::try_from(needs.clone())?), session.context.state());
         let exprs =
-            exprs.into_iter().map(|expr| state.create_physical_expr(expr, &schema)).collect::<Result<_, _>>()?;
+            exprs.into_iter().map(|expr| sql::compile(&state, expr, schema.clone())).collect::<Result<_, _>>()?;
         Ok(Deriver { needs, features, exprs, optional: self.optional.clone() })
     }
 }
@@ -128,7 +128,7 @@ impl Deriver {
                 (_, None) if !self.requires(name) => {}
 (_, None) if table.index_of(&format!("source_{name}")).is_ok() => faults.push(format!("`{name}` does not hold plain numbers here")),
 (_, None) => missing.push(format!("`{name}`")),
-                (Some(trained), Some(Some(given))) if trained != given => faults.push(format!("`{name}` is {given} here, and the model was trained on {trained}")),
+                (Some(trained), Some(Some(given))) if trained != given && !trained.split(EITHER).any(|one| one == given) => faults.push(format!("`{name}` is {given} here, and the model was trained on {trained}")),
                 _ => {}
             }
         }

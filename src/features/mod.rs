@@ -7,3 +7,4 @@ pub mod fit;
 pub mod matrix;
 pub mod scaling;
 pub mod selection;
+pub mod shared;

@@ -1,20 +1,22 @@
 //! One input file to its data files and rejects.
 
-use std::path::Path;
-
+use datafusion::arrow::datatypes::SchemaRef;
 use indicatif::ProgressBar;
 use serde::Serialize;
 
 use super::Options;
 use super::input::Input;
 use super::plan::Task;
-use super::reader::{NOT_A_TABLE, Parsed, Reader, Reject};
+use super::reader::{NO_FLOWS, NOT_A_TABLE, OTHER_LAYOUT, Parsed, Reader, Reject};
 use super::shape::Origin;
 use crate::error::{Error, Result};
-use crate::lake::manifest::{Column, DataFile, PUBLIC, Source, Unread};
+use crate::lake::manifest::{Column, Counts, DataFile, PUBLIC, Source, Unread};
 use crate::lake::store::Store;
 use crate::lake::system;
 use crate::lake::writer::{Encoded, TableWriter};
+
+/// What is skipped as no record at all.
+const LINE_KINDS: [&str; 5] = ["title", "comment", "empty row", "repeated header", "summary"];
 
 pub struct Job<'a> {
     pub store: &'a Store,
@@ -37,41 +39,48 @@ pub struct Outcome {
 impl Job<'_> {
     /// Fails only if the lake does. A file that cannot be read is an outcome.
     pub fn read(&self, task: &Task, number: u64, threads: usize) -> Result<Outcome> {
+        let mut outcome = self.outcome(task, number);
+        self.convert(&task.input, &mut outcome, threads)
+            .or_else(|error| self.give_up(&task.input, &mut outcome, error))?;
+        Ok(outcome)
+    }
+
+    /// The outcome of a file, before it is read.
+    pub fn outcome(&self, task: &Task, number: u64) -> Outcome {
         let Task { input, replaces, .. } = task;
-        let sensor = replaces.as_ref().map_or(&input.sensor, |source| &source.sensor).clone();
         let copies = replaces
             .iter()
             .flat_map(|source| source.stamps.iter().skip(1))
             .filter(|copy| copy.location != input.stamp.location);
-        let stamps = [&input.stamp].into_iter().chain(copies).cloned().collect();
         let source = Source {
             number,
-            sensor,
-            stamps,
+            sensor: input.sensor.clone(),
+            stamps: [&input.stamp].into_iter().chain(copies).cloned().collect(),
             folder_values: input.folder_values(),
             options: self.options_digest.to_owned(),
             read_by: crate::VERSION.to_owned(),
+            is_traffic: task.is_traffic(),
             ..Source::default()
         };
         let replaces_rows = replaces.as_ref().is_some_and(|source| source.unread.is_none());
-        let mut outcome =
-            Outcome { name: input.name.clone(), source, files: Vec::new(), columns: Vec::new(), replaces_rows };
-        match self.convert(input, &mut outcome, threads) {
-            Err(ref error @ Error::Input { ref cause, line, .. }) => {
-                outcome.source.unread = Some(if cause.starts_with(NOT_A_TABLE) && is_stray(input) && !replaces_rows {
-                    Unread::PassedOver(error.to_string())
-                } else {
-                    let reject =
-                        Reject { position: line, reason: format!("the file is set aside: {cause}"), record: None };
-                    let rejects = self.rejects_writer();
-                    rejects.append(self.encode_rejects(&rejects, input, &[reject])?)?;
-                    outcome.source.rejects = rejects.finish()?;
-                    Unread::SetAside(error.to_string())
-                });
-            }
-            other => other?,
+        Outcome { name: input.name.clone(), source, files: Vec::new(), columns: Vec::new(), replaces_rows }
+    }
+
+    /// Passes a file over or sets it aside, if `error` is the file's own.
+    pub fn give_up(&self, input: &Input, outcome: &mut Outcome, error: Error) -> Result<()> {
+        let Error::Input { cause, line, .. } = &error else { return Err(error) };
+        if is_stray(input, cause, self.options.among_traffic) && !outcome.replaces_rows {
+            outcome.source.unread = Some(Unread::PassedOver(error.to_string()));
+            return Ok(());
         }
-        Ok(outcome)
+        let (reject, rejects) = (
+            Reject { position: *line, reason: format!("the file is set aside: {cause}"), record: None },
+            self.rejects_writer(),
+        );
+        self.write_rejects(&rejects, input, &[reject])?;
+        (outcome.source.rejects, outcome.source.unread) =
+            (rejects.finish()?, Some(Unread::SetAside(error.to_string())));
+        Ok(())
     }
 
     fn convert(&self, input: &Input, outcome: &mut Outcome, threads: usize) -> Result<()> {
@@ -81,12 +90,7 @@ impl Job<'_> {
         // A reader that meets a value outside its column's type widens the type, and starts again.
         for bar in [self.bar, &ProgressBar::hidden()] {
             let schema = reader.schema()?;
-            let rows = TableWriter::new(
-                self.store,
-                &format!("{}/{}", self.schema, self.table),
-                schema.clone(),
-                Some(source.number.to_string()),
-            );
+            let rows = self.writer(schema.clone(), source.number);
             let (rejects, mut first_reject) = (self.rejects_writer(), None);
             let encode = |parsed: Parsed| {
                 let encoded = (rows.encode(&parsed.batches)?, self.encode_rejects(&rejects, input, &parsed.rejects)?);
@@ -99,14 +103,10 @@ impl Job<'_> {
                 rows.append(kept).and_then(|()| rejects.append(rejected))
             })?;
             let Some(content) = content else { continue };
-            if let Some(Reject { position, reason, .. }) = first_reject {
-                let (rejected, records) = (source.counts.rejected, source.counts.rejected + source.counts.kept);
-                let (line, cause) =
-                    (position.unwrap_or(1), format!("{reason} ({rejected} of its {records} records are rejected)"));
-                if rejected > source.counts.kept {
-                    return Err(input.error_at(line, cause));
-                }
-                tracing::warn!("{}; see the table `rejects`", input.error_at(line, cause));
+            let warning = judge(input, &source.counts, first_reject.map(|reject| (reject.position, reject.reason)))?;
+            warning.iter().for_each(|warning| tracing::warn!("{warning}; see the table `rejects`"));
+            if source.counts.kept == 0 && source.counts.skipped.contains_key("event_type alert") {
+                tracing::warn!("{} has alerts and no flows; the layout `suricata-alerts` reads those", input.name);
             }
             if schema.index_of("source_ts").is_ok() && schema.index_of("ts").is_err() {
                 tracing::warn!(
@@ -121,7 +121,16 @@ impl Job<'_> {
         Err(input.error("it changed while it was read"))
     }
 
-    fn rejects_writer(&self) -> TableWriter {
+    /// For the rows of the source `number`.
+    pub fn writer(&self, schema: SchemaRef, number: u64) -> TableWriter {
+        TableWriter::new(self.store, &format!("{}/{}", self.schema, self.table), schema, Some(number.to_string()))
+    }
+
+    pub fn write_rejects(&self, writer: &TableWriter, input: &Input, rejects: &[Reject]) -> Result<()> {
+        if rejects.is_empty() { Ok(()) } else { writer.append(self.encode_rejects(writer, input, rejects)?) }
+    }
+
+    pub fn rejects_writer(&self) -> TableWriter {
         TableWriter::new(self.store, "public/rejects", system::rejects_schema(), None)
     }
 
@@ -142,10 +151,26 @@ impl Job<'_> {
     }
 }
 
-/// Whether a file only lay among the tables, and nothing says that it was meant as one.
-fn is_stray(input: &Input) -> bool {
-    let name = input.name.to_lowercase();
-    let extension =
-        Path::new(name.trim_end_matches(".gz").trim_end_matches(".zst")).extension().and_then(|e| e.to_str());
-    !input.named && (input.stamp.bytes == 0 || !matches!(extension, Some("csv" | "tsv" | "arff" | "parquet")))
+/// Refuses a file that is mostly rejected, and gives a warning for one that is partly.
+/// `first` is its first reject's line and reason.
+pub fn judge(input: &Input, counts: &Counts, first: Option<(Option<u64>, String)>) -> Result<Option<String>> {
+    let Some((line, reason)) = first else { return Ok(None) };
+    let records = counts.rejected + counts.kept;
+    let cause = format!("{reason} ({} of its {records} records are rejected)", counts.rejected);
+    let error = Error::Input { file: input.name.clone(), line, cause };
+    // The events that a layout skips show that the file is sound; its titles and comments do not.
+    let other_events: u64 =
+        counts.skipped.iter().filter(|(kind, _)| !LINE_KINDS.contains(&kind.as_str())).map(|(_, count)| count).sum();
+    if counts.rejected > counts.kept + other_events { Err(error) } else { Ok(Some(error.to_string())) }
+}
+
+/// Whether a file only lay among the others, and nothing says that it was meant to be read.
+pub fn is_stray(input: &Input, cause: &str, among_traffic: bool) -> bool {
+    let is_meant = match input.extension().as_str() {
+        "csv" | "tsv" | "arff" => !among_traffic,
+        other => matches!(other, "parquet" | "pcap" | "pcapng" | "cap" | "binetflow"),
+    };
+    let is_unlike =
+        cause.starts_with(OTHER_LAYOUT) || (cause.starts_with(NOT_A_TABLE) && (input.stamp.bytes == 0 || !is_meant));
+    cause.starts_with(NO_FLOWS) || (is_unlike && (!input.named || (among_traffic && !is_meant)))
 }

@@ -8,6 +8,7 @@ use glob::{MatchOptions, Pattern};
 use object_store::{ObjectMeta, ObjectStoreExt};
 use url::Url;
 
+use super::Options;
 use super::input::Input;
 use crate::error::{Error, Result};
 use crate::lake::manifest::Stamp;
@@ -36,7 +37,9 @@ pub fn find(paths: &[String], only: &[String], lake: Option<&Path>) -> Result<Ve
             let named = if only.is_empty() { String::new() } else { format!(" named {}", only.join(" or ")) };
             return Err(Error::input(given, format!("there is no file{named} here")));
         }
-        inputs.extend(found);
+        // Each path is a sensor, but for single files, into which a shell may have expanded one pattern.
+        let apart = |input: Input| Input { series: format!("{} of {}", input.series, input.sensor), ..input };
+        inputs.extend(found.into_iter().map(|input| if input.named { input } else { apart(input) }));
     }
     let mut seen = HashSet::new();
     inputs.retain(|input| seen.insert(input.stamp.location.clone()));
@@ -75,13 +78,51 @@ fn on_disk(given: &str, wanted: &dyn Fn(&str) -> bool, lake: Option<&Path>) -> R
             if entry.file_type().is_file() {
                 let stamp = stamp(entry.path()).map_err(|error| Error::input(&name, error))?;
                 let sensor = given.trim_end_matches('/').to_owned();
-                inputs.push(Input { name, sensor, stamp, named: entry.depth() == 0 && !is_pattern, remote: None });
+                inputs.push(Input {
+                    name,
+                    sensor,
+                    series: series(&stamp.location),
+                    stamp,
+                    named: entry.depth() == 0 && !is_pattern,
+                    remote: None,
+                });
             } else if entry.depth() == 0 && !entry.file_type().is_dir() {
                 return Err(Error::input(name, "it is a pipe or a device; save it to a file first"));
             }
         }
     }
     Ok(inputs)
+}
+
+/// A file's folder, less the parts that are dates or numbers, as rotation makes them.
+fn series(location: &str) -> String {
+    let is_named = |folder: &&str| folder.rsplit('=').next().is_some_and(|value| value.contains(char::is_alphabetic));
+    let folder = location.rsplit_once('/').map_or("", |(folder, _)| folder);
+    folder.split('/').filter(is_named).collect::<Vec<_>>().join("/")
+}
+
+/// Gives the files the sensors that the user has named.
+pub fn name_sensors(inputs: &mut [Input], options: &Options) -> Result<()> {
+    let (Some(given), pattern) = (&options.sensor, options.sensor_pattern().map_err(Error::Usage)?) else {
+        return Ok(());
+    };
+    let mut unnamed = Vec::new();
+    for input in inputs {
+        let found = pattern
+            .as_ref()
+            .map_or(Some(given.as_str()), |pattern| Some(pattern.captures(&input.name)?.get(1)?.as_str()));
+        match found {
+            Some(sensor) => (input.sensor, input.series) = (sensor.to_owned(), format!("sensor {sensor}")),
+            None => unnamed.push(&input.name),
+        }
+    }
+    if let Some(first) = unnamed.first() {
+        tracing::warn!(
+            "`{given}` finds no sensor in {} paths, such as {first}; theirs is the path that was given",
+            unnamed.len()
+        );
+    }
+    Ok(())
 }
 
 fn stamp(path: &Path) -> std::io::Result<Stamp> {
@@ -133,6 +174,7 @@ fn in_store(url: &Url, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Input>, Box<
         Input {
             name: location.into(),
             sensor: public(url).into(),
+            series: series(&stamp.location),
             stamp,
             named,
             remote: Some((store.clone(), file.location)),

@@ -26,6 +26,8 @@ pub struct Input {
     /// As the user would write it.
     pub name: String,
     pub sensor: String,
+    /// Captures can continue each other only within one series.
+    pub series: String,
     pub stamp: Stamp,
     /// The user named this very file, and not a folder or a pattern.
     pub named: bool,
@@ -41,6 +43,13 @@ impl Input {
             .skip(1)
             .filter(|folder| folder.contains('=') && !folder.ends_with("=__HIVE_DEFAULT_PARTITION__"));
         folders.filter_map(|folder| url::form_urlencoded::parse(folder.as_bytes()).into_owned().next()).collect()
+    }
+
+    /// In lower case, before that of any compression.
+    pub fn extension(&self) -> String {
+        let name = self.name.to_lowercase();
+        let plain = std::path::Path::new(name.trim_end_matches(".gz").trim_end_matches(".zst"));
+        plain.extension().unwrap_or_default().to_string_lossy().into_owned()
     }
 
     pub fn error(&self, cause: impl std::fmt::Display) -> Error {

@@ -1,29 +1,33 @@
 //! Files to a table of the lake: only what is new, with every record accounted for.
 
+pub mod capture;
 mod file;
 mod find;
 mod guard;
 mod input;
-mod layouts;
+pub mod layout;
 mod ledger;
 mod options;
 mod parquet;
 mod plan;
 mod reader;
 mod shape;
+mod targets;
 mod text;
+mod whole;
 
 use std::collections::BTreeSet;
 
 use datafusion::arrow::datatypes::DataType;
-use flowsieve_udfs::roles::MEASURE;
+use flowsieve_udfs::roles::{EITHER, MEASURE};
 use indexmap::IndexMap;
 use serde::Serialize;
 
 use self::file::Outcome;
-pub use self::options::{DateOrder, DecimalMark, Options};
+pub use self::options::{Captured, DateOrder, DecimalMark, Options, parse_zone};
 pub use self::plan::{Plan, Request};
-pub use self::shape::{Origin, Shape};
+pub use self::shape::POSITIONS;
+pub use self::whole::read_whole;
 use crate::error::{Error, Result};
 use crate::lake::Lake;
 use crate::lake::manifest::{Column, Counts, Table, Unread, digest};
@@ -62,7 +66,7 @@ impl Plan {
             last_number += u64::from(task.replaces.is_none());
             task.replaces.as_ref().map_or(last_number, |source| source.number)
         };
-        let numbered: Vec<(u64, &plan::Task)> = tasks.iter().map(|task| (number(task), task)).collect();
+        let mut numbered: Vec<(u64, &plan::Task)> = tasks.iter().map(|task| (number(task), task)).collect();
 
         let bar = progress::bytes("reading", tasks.iter().map(|task| task.input.stamp.bytes).sum());
         let job = file::Job {
@@ -76,22 +80,26 @@ impl Plan {
         let mut report = Report { files_unchanged: found.len(), ..Report::default() };
         let (rows_before, threads) = (table.rows(), resources::get().threads);
         let (mut concerned, mut readable) = (found, false);
+        let metered = capture::read(&job, &numbered, &mut table)?;
+        let mut take = |outcome: Outcome| {
+            if let (Some(Unread::SetAside(cause)), true) = (&outcome.source.unread, outcome.replaces_rows) {
+                // What was read of it earlier stays, and it is tried again next time.
+                report.set_aside.push(cause.clone());
+                readable = true;
+            } else {
+                concerned.insert(add(&mut table, outcome, lake, &mut report));
+            }
+            Ok(())
+        };
+        metered.into_iter().try_for_each(&mut take)?;
+        numbered.retain(|(_, task)| !matches!(task.kind, plan::Kind::Capture(_)));
         let is_small = |task: &plan::Task| task.input.stamp.bytes < SMALL_FILE;
         for alike in numbered.chunk_by(|a, b| is_small(a.1) == is_small(b.1)) {
             // Enough files keep every thread busy, even where decompressing cannot be shared.
             let side_by_side = is_small(alike[0].1) || alike.len() >= 4 * threads;
             let (outer, inner) = if side_by_side { (threads, 1) } else { (1, threads) };
             let read = |&(number, task): &(u64, &plan::Task)| job.read(task, number, inner);
-            parallel::ordered(outer, alike.iter().map(Ok), read, |outcome| {
-                if let (Some(Unread::SetAside(cause)), true) = (&outcome.source.unread, outcome.replaces_rows) {
-                    // What was read of it earlier stays, and it is tried again next time.
-                    report.set_aside.push(cause.clone());
-                    readable = true;
-                } else {
-                    concerned.insert(add(&mut table, outcome, lake, &mut report));
-                }
-                Ok(())
-            })?;
+            parallel::ordered(outer, alike.iter().map(Ok), read, &mut take)?;
         }
         for source in table.ledger.sources.iter().filter(|source| concerned.contains(&source.number)) {
             match &source.unread {
@@ -120,12 +128,7 @@ fn add(table: &mut Table, outcome: Outcome, lake: &Lake, report: &mut Report) ->
     let Outcome { mut source, files, columns, name, .. } = outcome;
     remove_source(table, source.number);
     if source.unread.is_none() {
-        if let Some(original) = table
-            .ledger
-            .sources
-            .iter_mut()
-            .find(|known| known.content == source.content && known.folder_values == source.folder_values)
-        {
+        if let Some(original) = table.ledger.sources.iter_mut().find(|known| known.repeats(&source)) {
             tracing::warn!("{name} repeats another file, and adds no rows");
             files.iter().chain(&source.rejects).for_each(|file| lake.store.discard(&file.path));
             original.stamps.append(&mut source.stamps);
@@ -188,7 +191,7 @@ fn merge_columns<'a>(shapes: impl Iterator<Item = &'a Vec<Column>>) -> Vec<Colum
         for (key, value) in &column.metadata {
             let kept = known.metadata.entry(key.clone()).or_insert_with(|| value.clone());
             if key == MEASURE && !kept.contains(value) {
-                *kept = format!("{kept} or {value}");
+                *kept = format!("{kept}{EITHER}{value}");
             }
         }
     }

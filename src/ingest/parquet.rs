@@ -1,5 +1,6 @@
 //! Parquet files, given the same names and types as text would get.
 
+use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::path::PathBuf;
@@ -17,11 +18,12 @@ use tempfile::NamedTempFile;
 use super::Options;
 use super::guard::decoding;
 use super::input::{Hashed, Input};
-use super::reader::Parsed;
-use super::shape::{Origin, Shape, Want};
+use super::layout::{self, filter::Filter};
+use super::reader::{self, Parsed};
+use super::shape::{Origin, Shape};
+use super::targets::{Target, Want};
 use super::text::cells::{Builder, Reading};
 use super::text::survey::{self, Survey};
-use super::text::times::Clock;
 use crate::error::Result;
 use crate::lake::manifest::Content;
 use crate::lake::row_groups;
@@ -35,7 +37,7 @@ pub struct ParquetTable<'a> {
     _copy: Option<NamedTempFile>,
     metadata: ArrowReaderMetadata,
     shape: Shape,
-    clock: Clock,
+    filter: Filter,
     /// For text in a column that wants numbers or times.
     readings: Vec<Option<Reading>>,
 }
@@ -85,17 +87,21 @@ impl<'a> ParquetTable<'a> {
             (kind, _) => kind.is_numeric(),
         };
         let names: Vec<String> = schema.fields().iter().map(|field| field.name().clone()).collect();
-        let shape = Shape::new(&names, input.folder_values(), options, suits).map_err(|cause| input.error(cause))?;
-        let reading = |(i, target): (usize, &super::shape::Target)| {
+        let constants = input.folder_values();
+        let layout = layout::choose(names.iter().chain(constants.iter().map(|(name, _)| name)), options)
+            .map_err(|cause| input.error(cause))?;
+        reader::refuse_stray(input, &layout, &names, options.among_traffic)?;
+        let filter = Filter::new(&layout, &names);
+        let shape = Shape::new(input, &names, layout, options, suits)?;
+        let reading = |(i, target): (usize, &Target)| {
             if matches!(target.want, Want::Anything | Want::Text) || !is_text(schema.field(i).data_type()) {
                 return Ok(None);
             }
-            let readings = survey::settle(&[survey(i, target.want)?], options, shape.layout.cic_clock, true);
+            let readings = survey::settle(&[survey(i, target.want)?], options, shape.dates(), true);
             readings.map(|readings| Some(readings[0])).map_err(|doubt| input.error(doubt.explain(&target.name)))
         };
         let readings = shape.targets.iter().enumerate().map(reading).collect::<Result<_>>()?;
-        let clock = Clock { zone: options.zone().unwrap_or_default(), cic: shape.layout.cic_clock };
-        Ok(Self { input, path, _copy: copy, metadata, shape, clock, readings })
+        Ok(Self { input, path, _copy: copy, metadata, shape, filter, readings })
     }
 
     pub fn schema(&self) -> Result<SchemaRef> {
@@ -147,18 +153,26 @@ impl<'a> ParquetTable<'a> {
         parsed: &mut Parsed,
     ) -> Result<RecordBatch> {
         let mut keep = vec![true; batch.num_rows()];
+        let filtered = self.filter.columns().map(|column| Ok((column, text(batch.column(column))?)));
+        let filtered = filtered.collect::<Result<HashMap<_, _>>>()?;
+        for (row, keep) in keep.iter_mut().enumerate() {
+            if let Some(kind) = self.filter.skips(|column| filtered[&column].value(row)) {
+                parsed.counts.skip(&kind, 1);
+                *keep = false;
+            }
+        }
         let mut columns = Vec::new();
         for ((column, target), reading) in batch.columns().iter().zip(&self.shape.targets).zip(&self.readings) {
             let Some(reading) = reading else {
                 columns.push(
-                    self.plain(column, target.want)
+                    self.plain(column, target)
                         .map_err(|error| self.input.error(format!("`{}`: {error}", target.name)))?,
                 );
                 continue;
             };
             let mut builder = Builder::new(*reading, target.want, batch.num_rows());
             for (row, cell) in text(column)?.iter().map(|cell| cell.unwrap_or_default().as_bytes()).enumerate() {
-                if !builder.push(cell, &self.clock) && std::mem::take(&mut keep[row]) {
+                if !builder.push(cell, &self.shape.clock(target)) && std::mem::take(&mut keep[row]) {
                     parsed.reject(
                         rows_before + row as u64 + 1,
                         survey::complaint(&target.name, target.want, cell),
@@ -180,11 +194,12 @@ impl<'a> ParquetTable<'a> {
     }
 
     /// The column in the few types that the lake uses, with NULL for what is not finite.
-    fn plain(&self, column: &ArrayRef, want: Want) -> Result<ArrayRef> {
+    fn plain(&self, column: &ArrayRef, target: &Target) -> Result<ArrayRef> {
+        let (want, clock) = (target.want, self.shape.clock(target));
         let exactly = |kind| cast_with_options(column, &kind, &CastOptions { safe: false, ..CastOptions::default() });
         Ok(match column.data_type() {
             kind if is_text(kind) || want == Want::Text => cast(column, &DataType::Utf8)?,
-            DataType::Dictionary(_, values) => self.plain(&cast(column, values)?, want)?,
+            DataType::Dictionary(_, values) => self.plain(&cast(column, values)?, target)?,
             DataType::UInt64 if want == Want::Anything => column.clone(),
             kind if kind.is_integer() => exactly(DataType::Int64)?,
             _ if want == Want::Port => cast(&numbers(column)?, &DataType::Int64)?,
@@ -202,7 +217,7 @@ impl<'a> ParquetTable<'a> {
                 let local = exactly(DataType::Timestamp(TimeUnit::Microsecond, None))?;
                 let instants = local
                     .as_primitive::<TimestampMicrosecondType>()
-                    .unary::<_, TimestampMicrosecondType>(|local| self.clock.instant(local));
+                    .unary::<_, TimestampMicrosecondType>(|local| clock.instant(local));
                 Arc::new(instants.with_timezone("UTC"))
             }
             _ => column.clone(),

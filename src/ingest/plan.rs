@@ -1,10 +1,12 @@
 //! What an ingest has to do, worked out without writing anything.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
+use super::capture::{self, Opening};
 use super::input::Input;
 use super::ledger::{Identity, identify};
 use super::reader::Reader;
+use super::text::dialect::Dialect;
 use super::{Options, find, merge_columns};
 use crate::error::{Error, Result};
 use crate::lake::Lake;
@@ -24,7 +26,45 @@ pub struct Request<'a> {
 pub(super) struct Task {
     pub input: Input,
     pub replaces: Option<Source>,
+    pub kind: Kind,
+    /// It has only grown, so a capture goes on where it ended.
+    pub goes_on: bool,
     why: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Kind {
+    Capture(Opening),
+    SensorLog,
+    Other,
+}
+
+/// The beginning that shows a file's [`Kind`].
+const KIND_BYTES: usize = 32 << 10;
+
+impl Kind {
+    /// A file that cannot be read is `Other` here; reading it gives the reason.
+    fn of(input: &Input, options: &Options) -> Self {
+        let wants_flows =
+            options.layout.as_ref().and_then(|choice| choice.resolve().ok()).is_none_or(|layout| layout.holds_flows());
+        match input.head(16) {
+            Ok(head) if capture::is_capture(&head) && wants_flows => {
+                Opening::of(input, options).map_or(Self::Other, Self::Capture)
+            }
+            _ if input.head(KIND_BYTES).is_ok_and(|head| Dialect::is_sensor_log(&head)) => Self::SensorLog,
+            _ => Self::Other,
+        }
+    }
+}
+
+impl Task {
+    fn new(input: &Input, replaces: Option<Source>, why: &'static str) -> Self {
+        Self { input: input.clone(), replaces, kind: Kind::Other, goes_on: false, why }
+    }
+
+    pub fn is_traffic(&self) -> bool {
+        !matches!(self.kind, Kind::Other)
+    }
 }
 
 pub struct Plan {
@@ -40,11 +80,12 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(lake: &Lake, before: Option<&Table>, request: &Request) -> Result<Self> {
-        request.options.zone().map_err(Error::Usage)?;
-        let inputs = find::find(request.paths, request.only, lake.store.folder())?;
+        request.options.check().map_err(|(_, cause)| Error::Usage(cause))?;
+        let mut inputs = find::find(request.paths, request.only, lake.store.folder())?;
+        find::name_sensors(&mut inputs, request.options)?;
         let mut table = before.cloned().unwrap_or_default();
         let options_digest = digest(&(request.options, request.mirror.then_some(VERSION)));
-        let mut identified = identify_all(inputs, &table.ledger.sources)?;
+        let identified = identify_all(inputs, &table.ledger.sources)?;
         // Several files may claim one source. The one in its old place has the best claim.
         let mut order: Vec<usize> = (0..identified.len()).collect();
         order.sort_by_key(|&i| match identified[i] {
@@ -53,13 +94,15 @@ impl Plan {
             }
             (_, Identity::New) => true,
         });
-        let (mut claimed, mut found, mut tasks) = (BTreeSet::new(), BTreeSet::new(), Vec::new());
+        let (mut claimed, mut found, mut tasks) = (BTreeSet::new(), BTreeMap::new(), Vec::new());
         for i in order {
-            let (input, identity) = &mut identified[i];
-            let mut read = |replaces, why| tasks.push((i, Task { input: input.clone(), replaces, why }));
+            let (input, identity) = &identified[i];
+            let mut read = |replaces, why| tasks.push((i, Task::new(input, replaces, why)));
             match *identity {
                 Identity::Grown(at) if claimed.insert(table.ledger.sources[at].number) => {
-                    read(Some(table.ledger.sources[at].clone()), "has grown")
+                    let source = &table.ledger.sources[at];
+                    let task = Task::new(input, Some(source.clone()), "has grown");
+                    tasks.push((i, Task { goes_on: source.options == options_digest, ..task }));
                 }
                 Identity::New | Identity::Grown(_) => read(None, "is new"),
                 Identity::Untouched(at) | Identity::Same(at) => {
@@ -75,9 +118,9 @@ impl Plan {
                     {
                         read(Some(source.clone()), "was read with other settings");
                     } else if first && moved && request.mirror {
-                        read(Some(Source { sensor: input.sensor.clone(), ..source.clone() }), "has moved");
+                        read(Some(source.clone()), "has moved");
                     } else {
-                        found.insert(source.number);
+                        found.entry(source.number).or_insert(input);
                         if !source.stamps.contains(&input.stamp) {
                             source
                                 .stamps
@@ -91,6 +134,8 @@ impl Plan {
         tasks.sort_by_key(|(i, _)| *i);
         let mut tasks: Vec<Task> = tasks.into_iter().map(|(_, task)| task).collect();
 
+        let anew = tasks.iter().filter(|task| !task.goes_on).filter_map(|task| task.replaces.as_ref());
+        let mut broken: BTreeSet<u64> = anew.filter_map(stream_of).collect();
         let mut gone = Vec::new();
         let at: HashMap<String, usize> =
             tasks.iter().enumerate().map(|(i, task)| (task.input.stamp.location.clone(), i)).collect();
@@ -100,6 +145,7 @@ impl Plan {
             let location = source.stamps.first().map(|stamp| stamp.location.clone()).unwrap_or_default();
             let successor = at.get(&location).map(|&i| &mut tasks[i]);
             if request.mirror || (source.unread.is_some() && successor.is_some()) {
+                broken.extend(stream_of(&source));
                 super::remove_source(&mut table, source.number);
                 match successor {
                     Some(task) => task.why = "has changed",
@@ -109,7 +155,38 @@ impl Plan {
                 tracing::warn!("{} has other content than before; its earlier rows stay in the table", task.input.name);
             }
         }
-        Ok(Self { table, tasks, options: request.options.clone(), options_digest, found, gone })
+        // The captures of a stream share flows, so if one of them goes or is read anew, all are.
+        let is_broken = |source: &Source| stream_of(source).is_some_and(|stream| broken.contains(&stream));
+        tasks.iter_mut().for_each(|task| task.goes_on &= !task.replaces.as_ref().is_some_and(is_broken));
+        for source in table.ledger.sources.iter().filter(|source| is_broken(source)) {
+            let again = |input| Task::new(input, Some(source.clone()), "shares flows with a file that changed");
+            tasks.extend(found.remove(&source.number).map(again));
+        }
+        if !request.mirror && request.options.sensor.is_none() {
+            // A file that has moved stays its first sensor's.
+            tasks
+                .iter_mut()
+                .for_each(|task| task.replaces.iter().for_each(|before| task.input.sensor = before.sensor.clone()));
+        }
+        let mut classified = Vec::new();
+        let classify = |task: Task| Ok(Task { kind: Kind::of(&task.input, request.options), ..task });
+        parallel::ordered(resources::get().threads, tasks.into_iter().map(Ok), classify, |task| {
+            classified.push(task);
+            Ok(())
+        })?;
+        let among_traffic = classified.iter().any(Task::is_traffic)
+            || table.ledger.sources.iter().any(|source| source.is_traffic && found.contains_key(&source.number));
+        let options = Options { among_traffic, ..request.options.clone() };
+        Ok(Self { table, tasks: classified, options, options_digest, found: found.into_keys().collect(), gone })
+    }
+
+    /// Names the files as if they lay in the folder `shown`, which is also their sensor.
+    pub fn shown_in(mut self, shown: &str) -> Self {
+        for Task { input, .. } in &mut self.tasks {
+            (input.name, input.sensor) =
+                (format!("{shown}/{}", input.name.rsplit('/').next().unwrap_or_default()), shown.to_owned());
+        }
+        self
     }
 
     /// Each change to the files; none if the table's rows will stay as they are.
@@ -129,7 +206,10 @@ impl Plan {
         let staying = ledger.sources.iter().filter(|source| !replaced.contains(&source.number));
         let mut shapes: Vec<Vec<Column>> = staying.filter_map(|source| ledger.columns_of(source).cloned()).collect();
         let mut errors = Vec::new();
-        let sniff = |task: &Task| Ok(Reader::open(&task.input, &self.options).and_then(|reader| reader.schema()));
+        let sniff = |task: &Task| match task.kind {
+            Kind::Capture(opening) => Ok(opening.schema()),
+            _ => Ok(Reader::open(&task.input, &self.options).and_then(|reader| reader.schema())),
+        };
         parallel::ordered(resources::get().threads, self.tasks.iter().map(Ok), sniff, |schema| {
             match schema {
                 Ok(schema) => shapes.push(Column::all(&schema)),
@@ -143,6 +223,10 @@ impl Plan {
             _ => Ok(merge_columns(shapes.iter())),
         }
     }
+}
+
+fn stream_of(source: &Source) -> Option<u64> {
+    source.metered.as_ref().map(|metered| metered.stream)
 }
 
 fn identify_all(inputs: Vec<Input>, sources: &[Source]) -> Result<Vec<(Input, Identity)>> {

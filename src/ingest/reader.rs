@@ -1,4 +1,4 @@
-//! The kinds of file that can be read, each known by its content.
+//! The kinds of table that can be read, each known by its content.
 
 use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
@@ -8,8 +8,10 @@ use serde::Serialize;
 use super::Options;
 use super::guard::decoding;
 use super::input::Input;
+use super::layout::{Layout, public};
 use super::parquet::ParquetTable;
 use super::shape::Origin;
+use super::text::dialect::{Dialect, Format};
 use super::text::{SAMPLE_BYTES, TextTable};
 use crate::error::Result;
 use crate::lake::manifest::{Content, Counts};
@@ -17,9 +19,14 @@ use crate::lake::manifest::{Content, Counts};
 /// How the cause begins when a file is of no kind that we read.
 pub const NOT_A_TABLE: &str = "it is not a table";
 
+/// How it begins when a table does not have the layout that the user named.
+pub const OTHER_LAYOUT: &str = "it does not have the layout";
+/// How it begins when a table lies among traffic, and holds something else.
+pub const NO_FLOWS: &str = "it holds no flows";
+
 pub enum Reader<'a> {
-    Text(TextTable<'a>),
-    Parquet(ParquetTable<'a>),
+    Text(Box<TextTable<'a>>),
+    Parquet(Box<ParquetTable<'a>>),
 }
 
 /// A stretch of a file.
@@ -32,7 +39,7 @@ pub struct Parsed {
 
 #[derive(Serialize)]
 pub struct Reject {
-    /// A line or a row, from 1.
+    /// A line, a row or a packet, from 1.
     pub position: Option<u64>,
     pub reason: String,
     pub record: Option<String>,
@@ -54,7 +61,7 @@ impl<'a> Reader<'a> {
         let head = input.head(SAMPLE_BYTES)?;
         let other = match head.trim_ascii_start() {
             [b'P', b'A', b'R', b'1', ..] => {
-                return decoding(input, || ParquetTable::open(input, options)).map(Self::Parquet);
+                return decoding(input, || ParquetTable::open(input, options).map(Box::new)).map(Self::Parquet);
             }
             [] => "it is empty",
             _ if !input.named && is_document(&input.name) => "its name is a document's",
@@ -62,12 +69,31 @@ impl<'a> Reader<'a> {
             [b'B', b'Z', b'h', b'1'..=b'9', ..] | [0xfd, b'7', b'z', b'X', b'Z', ..] => {
                 "of compressed files, gzip and zstd are read"
             }
-            [b'{' | b'[', b'"' | b'{' | b'\n' | b'\r', ..] | [b'{', b' ', ..] => "it is JSON",
-            log if log.starts_with(b"#separator ") => "it is a Zeek log",
+            [0x0c, 0xa5, ..] => "it is nfcapd's own format; save it with `nfdump -o csv`",
             text if text[..text.len().min(1024)].contains(&0) => "it is binary, or UTF-16 without a byte order mark",
-            _ => return TextTable::open(input, options, &head).map(Self::Text),
+            _ => return Self::text(input, options, &head),
         };
         Err(input.error(format!("{NOT_A_TABLE}: {other}")))
+    }
+
+    fn text(input: &'a Input, options: &'a Options, head: &[u8]) -> Result<Self> {
+        let dialect = Dialect::sniff(head, &input.folder_values(), options).map_err(|cause| input.error(cause))?;
+        // Folders hold logs and JSON of every kind, with or without flows beside them.
+        let only_flows = options.among_traffic
+            || match &dialect.format {
+                Format::Zeek(_) => !input.named,
+                Format::Json { .. } => !input.named && !matches!(input.extension().as_str(), "jsonl" | "ndjson"),
+                Format::Delimited | Format::Arff => false,
+            };
+        if let Format::Zeek(header) = &dialect.format
+            && let Some(path) = header.path.as_ref().filter(|path| *path != "conn")
+            && only_flows
+            && options.layout.is_none()
+        {
+            return Err(input.error(format!("{NO_FLOWS}: it is Zeek's {path} log")));
+        }
+        refuse_stray(input, &dialect.layout, &dialect.names, only_flows)?;
+        TextTable::open(input, options, head, dialect).map(|table| Self::Text(Box::new(table)))
     }
 
     pub fn schema(&self) -> Result<SchemaRef> {
@@ -91,6 +117,15 @@ impl<'a> Reader<'a> {
             Self::Text(table) => table.read(origin, threads, bar, map, sink),
             Self::Parquet(table) => table.read(origin, threads, bar, map, sink).map(Some),
         }
+    }
+}
+
+pub fn refuse_stray(input: &Input, layout: &Layout, names: &[String], only_flows: bool) -> Result<()> {
+    match only_flows && layout.name.is_empty() && !public::has_addresses(names) {
+        true => {
+            Err(input.error(format!("{NO_FLOWS}: it has no known layout, and no source and destination addresses")))
+        }
+        false => Ok(()),
     }
 }
 

@@ -1,6 +1,5 @@
 //! From a source's columns to the lake's: public names, units, labels, and the columns that we add.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_empty_array};
@@ -8,50 +7,40 @@ use datafusion::arrow::datatypes::{
     DataType, Field, Float64Type, Int64Type, Schema, SchemaRef, TimestampMicrosecondType,
 };
 use flowsieve_udfs::kernels::columns::numbers;
-use flowsieve_udfs::roles::{BOOKKEEPING, Role, Traits};
-use flowsieve_udfs::scalar::label::{BENIGN, normalize, snake_case};
+use flowsieve_udfs::kernels::network;
+use flowsieve_udfs::roles::{Role, Traits};
+use flowsieve_udfs::scalar::label::{normalize, snake_case};
 use flowsieve_udfs::scalar::map_text;
-use flowsieve_udfs::suggest;
+use indexmap::IndexMap;
 
-use super::Options;
-use super::layouts::{self, Layout, PUBLIC_COLUMNS};
-use crate::error::Result;
+use super::input::Input;
+use super::layout::{Layout, Unit, derived};
+use super::options::parse_zone;
+use super::targets::{self, Target, Want};
+use super::text::times::Clock;
+use super::{DateOrder, Options};
+use crate::error::{Error, Result};
 use crate::lake::system::timestamp;
 
 /// `row_id` is a file's number times this, plus the record's position.
-const POSITIONS: u64 = 10_000_000_000;
+pub const POSITIONS: u64 = 10_000_000_000;
 /// Far above any flow layout.
-const MOST_COLUMNS: usize = 4096;
-
-/// What a column must hold. A row with anything else there is rejected.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Want {
-    Anything,
-    Text,
-    Number,
-    Port,
-    Time,
-}
-
-#[derive(Debug)]
-pub struct Target {
-    pub name: String,
-    pub want: Want,
-    /// Its header cell is blank.
-    pub unnamed: bool,
-    role: Role,
-}
+pub const MOST_COLUMNS: usize = 4096;
 
 #[derive(Debug)]
 pub struct Shape {
     pub targets: Vec<Target>,
+    /// The columns that a file's folders give it, each with its one value.
     constants: Vec<(Target, String)>,
-    pub layout: &'static Layout,
-    ticks: f64,
+    layout: Arc<Layout>,
+    clock: Clock,
+    file: String,
     benign: Option<String>,
+    /// The user chose the label's column, so the layout's rule for labels does not apply.
+    own_label: bool,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Origin {
     pub number: u64,
     pub file: String,
@@ -59,83 +48,45 @@ pub struct Origin {
 }
 
 impl Shape {
-    /// `constants` are further columns, each with its one value. `suits` says whether most of a column's values are what a public column wants.
+    /// `suits` says whether most of a column's values are what a public column wants.
     pub fn new(
+        input: &Input,
         header: &[String],
-        mut constants: Vec<(String, String)>,
+        layout: Arc<Layout>,
         options: &Options,
         suits: impl Fn(usize, Want) -> bool,
-    ) -> Result<Self, String> {
+    ) -> Result<Self> {
         if header.len() > MOST_COLUMNS {
-            return Err(format!("it has {} columns, and the limit is {MOST_COLUMNS}", header.len()));
+            return Err(input.error(format!("it has {} columns, and the limit is {MOST_COLUMNS}", header.len())));
         }
         let mut own: Vec<String> = header.iter().map(|name| snake_case(name)).collect();
+        let mut constants = input.folder_values();
         constants.retain(|(name, _)| !own.contains(&snake_case(name)));
         own.extend(constants.iter().map(|(name, _)| snake_case(name)));
         let suits = |i: usize, want: Want| if i < header.len() { suits(i, want) } else { want == Want::Text };
-        let layout = Layout::of(&own);
-        let position = |name: &str| own.iter().position(|own| own == name);
-        let label = match &options.label {
-            Some(name) if position(&snake_case(name)).is_none() && !options.label_is_optional => {
-                return Err(format!("it has no column `{name}` to take labels from; {}", suggest::hint(name, &own)));
-            }
-            Some(name) => position(&snake_case(name)),
-            None => layout.labels.iter().find_map(|name| position(name)),
-        };
-
-        let mut public: Vec<Option<(&str, Want)>> = vec![None; own.len()];
-        label.into_iter().for_each(|label| public[label] = Some(("label", Want::Text)));
-        for names in PUBLIC_COLUMNS {
-            let want = match names[0] {
-                "ts" => Want::Time,
-                "src_port" | "dst_port" => Want::Port,
-                "src_ip" | "dst_ip" | "protocol" => Want::Text,
-                _ => Want::Number,
-            };
-            if let Some(i) =
-                names.iter().filter_map(|name| position(name)).find(|&i| public[i].is_none() && suits(i, want))
-            {
-                public[i] = Some((names[0], want));
-            }
-        }
-
-        let reserved = |name: &str| {
-            name == "label"
-                || PUBLIC_COLUMNS.iter().any(|names| names[0] == name)
-                || (BOOKKEEPING.contains(&name) && name != "split")
-        };
-        let mut taken: HashSet<String> = public.iter().flatten().map(|(name, _)| (*name).to_owned()).collect();
-        let target = |(i, name): (usize, &String)| {
-            let first = position(name).unwrap_or(i);
-            let is_label = label == Some(first) || layout.labels.contains(&name.as_str());
-            let role = if is_label { Role::Label } else { Role::Feature };
-            let (unique, want) = public[i].map(|(name, want)| (name.to_owned(), want)).unwrap_or_else(|| {
-                let base = match name.as_str() {
-                    "" => "unnamed".to_owned(),
-                    name if reserved(name) && first == i => format!("source_{name}"),
-                    name => name.to_owned(),
-                };
-                let numbered = (1..).map(|nth| format!("{base}_{nth}")).filter(|name| !own.contains(name));
-                let plain = (first == i && !reserved(&base)).then(|| base.clone());
-                (
-                    plain.into_iter().chain(numbered).find(|name| taken.insert(name.clone())).unwrap_or_default(),
-                    Want::Anything,
-                )
-            });
-            Target { name: unique, want, unnamed: name.is_empty(), role }
-        };
-        let mut targets: Vec<Target> = own.iter().enumerate().map(target).collect();
-        let in_millis =
-            targets.iter().zip(&own).any(|(target, own)| target.name == "duration" && own.ends_with("milliseconds"));
+        let mut targets = targets::assign(&own, &layout, options, suits).map_err(|cause| input.error(cause))?;
         let constants =
             targets.split_off(header.len()).into_iter().zip(constants.into_iter().map(|(_, value)| value)).collect();
+        let declared = layout.clock.clone().unwrap_or_default();
+        let zone = options.timezone.as_ref().or(declared.timezone.as_ref()).and_then(|zone| parse_zone(zone).ok());
         Ok(Self {
             targets,
             constants,
             layout,
-            ticks: if in_millis { 1e3 } else { layout.ticks },
+            clock: Clock { zone, cic: declared.cic_days, ends_day: false },
+            file: input.name.clone(),
             benign: options.benign.clone(),
+            own_label: options.label.is_some(),
         })
+    }
+
+    pub fn clock(&self, target: &Target) -> Clock {
+        Clock { ends_day: target.is_end, ..self.clock }
+    }
+
+    /// How the layout's dates are read where the file leaves it open.
+    pub fn dates(&self) -> Option<DateOrder> {
+        self.layout.clock.as_ref()?.dates
     }
 
     pub fn schema(&self, types: impl Iterator<Item = DataType>) -> Result<SchemaRef> {
@@ -145,65 +96,69 @@ impl Shape {
 
     /// The lake's rows for the source's `columns`, whose records lie at `positions`.
     pub fn batch(&self, columns: Vec<ArrayRef>, positions: &[u64], origin: &Origin) -> Result<RecordBatch> {
-        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
-        let mut add = |name: &str, role, array: ArrayRef| {
-            let measure = self.layout.bytes.filter(|_| matches!(name, "src_bytes" | "dst_bytes")).map(str::to_owned);
-            fields.push(Traits { role, measure }.mark(&Field::new(name, array.data_type().clone(), true)));
-            arrays.push(array);
-        };
-        for (target, column) in self.targets.iter().zip(columns) {
+        let repeated = |value: &str| Arc::new(StringArray::new_repeated(value, positions.len())) as ArrayRef;
+        let constants = self.constants.iter().map(|(target, value)| (target, repeated(value)));
+        let mut all: IndexMap<String, (ArrayRef, Role)> = IndexMap::new();
+        for (target, column) in self.targets.iter().zip(columns).chain(constants) {
             // A separator at the end of every line is no column.
             if !(target.unnamed && column.data_type().is_null()) {
-                add(&target.name, target.role, self.convert(&target.name, column)?);
+                all.insert(target.name.clone(), (convert(target, column)?, target.role));
             }
         }
-        for (target, value) in &self.constants {
-            add(
-                &target.name,
-                target.role,
-                self.convert(&target.name, Arc::new(StringArray::new_repeated(value, positions.len())))?,
-            );
+        for (name, sql) in self.layout.derive.iter().filter(|(name, _)| !(self.own_label && *name == "label")) {
+            let name = snake_case(name);
+            let derived = derived::evaluate(sql, &self.assemble(&all)?, [&name, "label"]);
+            let derived = derived.map_err(|error| Error::input(&self.file, format!("deriving `{name}`: {error}")))?;
+            if let Some((values, role)) = derived {
+                let role = all.get(&name).map_or(role, |(_, before)| role.max(*before));
+                all.insert(name, (values, role));
+            }
+        }
+        if let Some((labels, _)) = all.get_mut("label") {
+            *labels = map_text(labels, |label| normalize(label, self.benign.as_deref()))?;
         }
         let ids: Int64Array =
             positions.iter().map(|position| (origin.number * POSITIONS + position) as i64).collect::<Vec<_>>().into();
-        add("row_id", Role::Identity, Arc::new(ids));
-        add("source_file", Role::Identity, Arc::new(StringArray::new_repeated(&origin.file, positions.len())));
-        add("sensor", Role::Identity, Arc::new(StringArray::new_repeated(&origin.sensor, positions.len())));
-        Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), arrays)?)
+        all.insert("row_id".to_owned(), (Arc::new(ids), Role::Identity));
+        all.insert("source_file".to_owned(), (repeated(&origin.file), Role::Identity));
+        all.insert("sensor".to_owned(), (repeated(&origin.sensor), Role::Identity));
+        self.assemble(&all)
     }
 
-    fn convert(&self, name: &str, column: ArrayRef) -> Result<ArrayRef> {
-        Ok(match name {
-            "label" => {
-                let labels = map_text(&column, |label| normalize(label, self.benign.as_deref()))?;
-                match self.layout.blank_is_benign {
-                    true => Arc::new(
-                        labels.as_string::<i32>().iter().map(|label| label.or(Some(BENIGN))).collect::<StringArray>(),
-                    ),
-                    false => labels,
-                }
-            }
-            "protocol" => map_text(&column, |protocol| Some(layouts::protocol(protocol)))?,
-            "duration" => Arc::new(numbers(&column)?.unary::<_, Float64Type>(|ticks| ticks / self.ticks)),
-            "ts" if *column.data_type() != timestamp() => {
-                let times = match column
-                    .as_primitive_opt::<Int64Type>()
-                    .filter(|epochs| epochs.values().iter().any(|&epoch| epoch as f64 >= 1e17))
-                {
-                    // A double would round nanoseconds.
-                    Some(epochs) => epochs
-                        .unary(|epoch| if epoch as f64 >= 1e17 { epoch / 1000 } else { epoch_micros(epoch as f64) }),
-                    None => numbers(&column)?.unary::<_, TimestampMicrosecondType>(epoch_micros),
-                };
-                Arc::new(times.with_timezone("UTC"))
-            }
-            _ => column,
-        })
+    fn assemble(&self, columns: &IndexMap<String, (ArrayRef, Role)>) -> Result<RecordBatch> {
+        let field = |(name, (values, role)): (&String, &(ArrayRef, Role))| {
+            let measure = self.layout.bytes.and_then(|bytes| bytes.measure_of(name));
+            Traits { role: *role, measure }.mark(&Field::new(name, values.data_type().clone(), true))
+        };
+        let schema = Schema::new(columns.iter().map(field).collect::<Vec<_>>());
+        Ok(RecordBatch::try_new(Arc::new(schema), columns.values().map(|(values, _)| values.clone()).collect())?)
     }
 }
 
-/// A count since 1970, in whichever of seconds to nanoseconds puts it before the year 5138.
-fn epoch_micros(epoch: f64) -> i64 {
-    let per_unit = [1e6, 1e3, 1.0].into_iter().find(|per_unit| epoch.abs() * per_unit < 1e17).unwrap_or(1e-3);
-    (epoch * per_unit).round().clamp(-6e16, 2.5e17) as i64
+fn convert(target: &Target, column: ArrayRef) -> Result<ArrayRef> {
+    let per_second = target.unit.map(Unit::per_second);
+    Ok(match (target.name.as_str(), target.want) {
+        ("protocol", _) => map_text(&column, |protocol| Some(network::protocol(protocol)))?,
+        (_, Want::Time) if *column.data_type() == timestamp() => column,
+        (_, Want::Time) => {
+            let micros = |epoch| epoch_micros(epoch, per_second);
+            let is_nanos = |epoch: i64| epoch as f64 >= 1e17;
+            let times = match column.as_primitive_opt::<Int64Type>() {
+                // A double would round nanoseconds.
+                Some(epochs) => epochs.unary(|epoch| if is_nanos(epoch) { epoch / 1000 } else { micros(epoch as f64) }),
+                None => numbers(&column)?.unary::<_, TimestampMicrosecondType>(micros),
+            };
+            Arc::new(times.with_timezone("UTC"))
+        }
+        (name, _) if name == "duration" || per_second.is_some() => {
+            Arc::new(numbers(&column)?.unary::<_, Float64Type>(|ticks| ticks / per_second.unwrap_or(1.0)))
+        }
+        _ => column,
+    })
+}
+
+/// A count since 1970. Without a unit, it is in whichever of seconds to nanoseconds puts it before the year 5138.
+fn epoch_micros(epoch: f64, per_second: Option<f64>) -> i64 {
+    let guess = || [1e6, 1e3, 1.0].into_iter().find(|per_unit| epoch.abs() * per_unit < 1e17).unwrap_or(1e-3);
+    (epoch * per_second.map_or_else(guess, |per_second| 1e6 / per_second)).round().clamp(-6e16, 2.5e17) as i64
 }

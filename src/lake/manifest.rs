@@ -41,6 +41,9 @@ pub struct Table {
     /// For a table made a partition at a time: what each was made from, by its files' `origin`.
     pub origins: BTreeMap<String, String>,
     pub ledger: Ledger,
+    /// The warnings of the stage that made it, which hold for as long as it does.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
 }
 
 /// What a stage's result depends on: each thing's name, as a reason would give it, and its digest.
@@ -65,6 +68,9 @@ pub struct DataFile {
     pub fingerprint: String,
     /// The input file or partition that these rows came from.
     pub origin: Option<String>,
+    /// It holds flows that were open at the end of the input, which further input replaces.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub provisional: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -100,6 +106,28 @@ pub struct Source {
     pub counts: Counts,
     pub rejects: Vec<DataFile>,
     pub unread: Option<Unread>,
+    /// It is a capture, or a sensor's log.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_traffic: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub metered: Option<Metered>,
+}
+
+/// A capture's place in its stream.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Metered {
+    /// The files that could continue each other share this.
+    pub series: String,
+    /// Its rows' `source_file`.
+    pub name: String,
+    /// The number of the first of the files that share flows with it.
+    pub stream: u64,
+    pub frames: u64,
+    /// The times of its first and last frames, in microseconds since 1970.
+    pub first: i64,
+    pub last: i64,
+    /// At the end of a stream: the path of what is still open.
+    pub state: Option<String>,
 }
 
 /// Why a file gave no rows.
@@ -241,6 +269,12 @@ impl Column {
     }
 }
 
+impl Source {
+    pub fn repeats(&self, other: &Self) -> bool {
+        self.content == other.content && self.folder_values == other.folder_values
+    }
+}
+
 impl Ledger {
     pub fn columns_of(&self, source: &Source) -> Option<&Vec<Column>> {
         self.shapes.get(source.shape.as_ref()?)
@@ -255,7 +289,12 @@ impl Counts {
     }
 
     pub fn skip(&mut self, kind: &str, count: u64) {
-        if count > 0 {
+        // Kinds may come from a file's own values.
+        const MOST_KINDS: usize = 64;
+        if let Some(known) = self.skipped.get_mut(kind) {
+            *known += count;
+        } else if count > 0 {
+            let kind = if self.skipped.len() < MOST_KINDS { kind } else { "other" };
             *self.skipped.entry(kind.to_owned()).or_default() += count;
         }
     }

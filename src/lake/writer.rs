@@ -148,6 +148,7 @@ impl TableWriter {
                 partition,
                 fingerprint: hex(hash.digest128()),
                 origin: self.origin.clone(),
+                provisional: false,
             })
         };
         std::mem::take(&mut *lock(&self.open)).into_iter().map(finish).collect()

@@ -112,9 +112,10 @@ fn benign_class(classes: &[(String, usize)]) -> Result<usize> {
         (_, count) if count > MOST_CLASSES => {
             format!("`label` has {count} values, and the limit is {MOST_CLASSES}; is it the right column?")
         }
-        (_, 1) => format!("every training row is `{}`; a detector needs benign rows and attacks", names()),
+        (Some(_), 1) => "every training row is `benign`; a classifier needs attacks too".to_owned(),
         (None, _) => format!(
-            "no training row is `benign`; the labels are {}. Name the harmless one with the setting `benign`",
+            "no training row is `benign`; the labels are {}. Name the harmless one with the setting `benign`, \
+             or label the rest with `unmatched: benign`",
             names()
         ),
         (Some(benign), _) => return Ok(benign),

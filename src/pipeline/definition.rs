@@ -11,7 +11,7 @@ use crate::error::{Error, Mistake, Result};
 use crate::lake::manifest::PUBLIC;
 use crate::lake::{store, system};
 use crate::sql::diagnose::Finding;
-use crate::stages::{Flaw, KINDS, Kind, Stage};
+use crate::stages::{Flaw, KINDS, Kind, Stage, names_table};
 
 pub struct Definition {
     pub source: Source,
@@ -213,7 +213,6 @@ impl Definition {
     /// A relative path in the file starts from the file's folder; one from `--set`, from the current one.
     fn anchor_paths(&self, settings: &mut Node) {
         let Some(folder) = self.source.folder().filter(|folder| !folder.as_os_str().is_empty()) else { return };
-        let Some(from) = settings.entries().and_then(|entries| entries.get_mut("from")) else { return };
         fn anchor(node: &mut Node, params: &Params, folder: &std::path::Path) {
             if let Content::List(items) = &mut node.content {
                 return items.iter_mut().for_each(|item| anchor(item, params, folder));
@@ -233,7 +232,16 @@ impl Definition {
                 }
             }
         }
-        anchor(from, &self.params, folder);
+        let is_table = |node: &Node| {
+            let mut filled = node.clone();
+            self.params.fill(&mut filled, &mut Vec::new());
+            filled.text().is_some_and(names_table)
+        };
+        for (key, node) in settings.entries().into_iter().flatten() {
+            if key == "from" || (matches!(key.as_str(), "incidents" | "alerts") && !is_table(node)) {
+                anchor(node, &self.params, folder);
+            }
+        }
     }
 }
 

@@ -81,7 +81,8 @@ impl Checked {
                 ingest: None,
             };
             run.error = self.run_step(index, lake, device, &run.run_id, &mut stage).err();
-            (stage.seconds, stage.notes) = (clock.elapsed().as_secs_f64(), progress::take_warnings());
+            stage.seconds = clock.elapsed().as_secs_f64();
+            stage.notes.extend(progress::take_warnings());
             if run.error.is_some() {
                 stage.status = Status::Failed;
             }
@@ -141,6 +142,10 @@ impl Checked {
             })?;
             if let Output::Table(table, ingested) = &mut output {
                 (table.recipe, report.ingest) = (recipe, ingested.take());
+                // An ingest runs every time, and reports on the files as they are then.
+                if report.ingest.is_none() {
+                    table.notes = progress::take_warnings();
+                }
             }
             if !matches!(&output, Output::Table(table, _) if before.0.get(&name) == Some(table)) {
                 lake.commit(|manifest| {
@@ -160,6 +165,7 @@ impl Checked {
                 })?;
             }
         }
+        report.notes = lake.manifest.table(&schema, &name).map(|table| table.notes.clone()).unwrap_or_default();
         let trained_on =
             || lake.manifest.find_model(&name, Some(&schema)).ok().map(|found| found.version.training_rows);
         report.rows =

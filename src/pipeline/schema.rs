@@ -141,7 +141,12 @@ pub fn validate(name: &str, node: &mut Node, schema: &Value, findings: &mut Vec<
             }
         },
         Content::Map(entries) => {
-            let Some(known) = schema["properties"].as_object() else { return true };
+            let Some(known) = schema["properties"].as_object() else {
+                if let each @ Value::Object(_) = &schema["additionalProperties"] {
+                    entries.retain(|key, node| validate(key, node, each, findings));
+                }
+                return true;
+            };
             let mut accounted: Vec<String> = entries.keys().cloned().collect();
             entries.retain(|key, node| match known.get(key) {
                 Some(schema) => validate(key, node, schema, findings),

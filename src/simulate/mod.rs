@@ -1,15 +1,14 @@
-//! Simulated, labelled IoT flows.
+//! Simulated, labelled IoT traffic.
 
+pub mod captures;
+pub mod incidents;
 mod network;
+pub mod table;
 mod traffic;
 
 use std::net::Ipv4Addr;
 use std::ops::Range;
-use std::sync::Arc;
 
-use datafusion::arrow::array::{
-    ArrayRef, Float64Array, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray,
-};
 use flowsieve_udfs::scalar::label::BENIGN;
 use rand::distr::weighted::WeightedIndex;
 use rand::{Rng, SeedableRng};
@@ -19,7 +18,6 @@ use serde::{Deserialize, Serialize};
 
 use self::network::Device;
 use self::traffic::{BEACON, FLOOD, GUESS, Measurements, SCAN, Traffic};
-use crate::error::Result;
 
 /// 2025-01-06 00:00 UTC, a Monday.
 const START: i64 = 1_736_121_600;
@@ -60,22 +58,29 @@ impl Default for Simulation {
 }
 
 /// One device's attack, as evenly spaced flows.
-struct Episode {
+pub struct Episode {
     label: &'static str,
     traffic: &'static Traffic,
     attacker: usize,
+    address: Ipv4Addr,
     /// A scan has none, and tries every device.
     victim: Option<Ipv4Addr>,
     seconds: Range<f64>,
     flows: u64,
 }
 
-struct Flow<'a> {
+pub struct Flow {
     seconds: f64,
-    source: &'a Device,
+    source: Ipv4Addr,
+    device_type: &'static str,
     destination: Ipv4Addr,
     measured: Measurements,
     label: &'static str,
+}
+
+/// Microseconds since 1970, from the seconds since the simulation began.
+fn micros(seconds: f64) -> i64 {
+    START * 1_000_000 + (seconds * 1e6) as i64
 }
 
 /// The part of `total` that falls to the share from 0 to `share`.
@@ -84,12 +89,21 @@ fn portion(total: u64, share: f64) -> u64 {
 }
 
 impl Simulation {
-    /// The flows in time order, a stretch at a time.
-    pub fn batches(&self) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
+    fn begin(&self) -> (Vec<Device>, Vec<Episode>, Xoshiro256PlusPlus) {
         let mut random = Xoshiro256PlusPlus::seed_from_u64(self.seed);
         let devices = network::grow(self.devices as usize, &mut random);
-        let attacks = self.flows * u64::from(self.attack_percent) / 100;
-        let (episodes, benign) = (self.episodes(attacks, &devices, &mut random), self.flows - attacks);
+        let episodes = self.plan_attacks(self.flows * u64::from(self.attack_percent) / 100, &devices, &mut random);
+        (devices, episodes, random)
+    }
+
+    pub fn episodes(&self) -> Vec<Episode> {
+        self.begin().1
+    }
+
+    /// The flows in time order, a stretch at a time, each with the second at which it ends.
+    pub fn stretches(&self) -> impl Iterator<Item = (f64, Vec<Flow>)> + Send + use<> {
+        let (devices, episodes, mut random) = self.begin();
+        let benign = self.flows - episodes.iter().map(|episode| episode.flows).sum::<u64>();
         let activity = |hour: usize| devices.iter().map(move |device| device.activity(hour as f64 + 0.5));
         let pickers: Vec<_> =
             (0..24).map(|hour| WeightedIndex::new(activity(hour)).expect("activity is positive")).collect();
@@ -109,7 +123,8 @@ impl Simulation {
                 let (traffic, destination) = source.habit(&devices, &mut random);
                 flows.push(Flow {
                     seconds: random.random_range(seconds.clone()),
-                    source,
+                    source: source.address,
+                    device_type: source.kind.name,
                     destination,
                     measured: traffic.draw(&mut random),
                     label: BENIGN,
@@ -117,11 +132,11 @@ impl Simulation {
             }
             episodes.iter().for_each(|episode| episode.add_flows(&seconds, &devices, &mut random, &mut flows));
             flows.sort_by(|a, b| a.seconds.total_cmp(&b.seconds));
-            batch(&flows)
+            (seconds.end, flows)
         })
     }
 
-    fn episodes(&self, flows: u64, devices: &[Device], random: &mut impl Rng) -> Vec<Episode> {
+    fn plan_attacks(&self, flows: u64, devices: &[Device], random: &mut impl Rng) -> Vec<Episode> {
         let count = self.days as usize * EPISODES_A_DAY * ATTACKS.len();
         let episode = |nth: usize| {
             let (label, traffic, length) = ATTACKS[nth % ATTACKS.len()];
@@ -130,11 +145,19 @@ impl Simulation {
             let attacker = random.random_range(0..devices.len());
             let victim = match label {
                 "scan" => None,
-                "beacon" => Some(network::outside(random)),
+                "beacon" => Some(network::hostile(random)),
                 _ => Some(other_than(attacker, devices, random)),
             };
             let flows = portion(flows, (nth + 1) as f64 / count as f64) - portion(flows, nth as f64 / count as f64);
-            Episode { label, traffic, attacker, victim, seconds: start..start + length, flows }
+            Episode {
+                label,
+                traffic,
+                attacker,
+                address: devices[attacker].address,
+                victim,
+                seconds: start..start + length,
+                flows,
+            }
         };
         (0..count).map(episode).collect()
     }
@@ -145,55 +168,21 @@ fn other_than(device: usize, devices: &[Device], random: &mut impl Rng) -> Ipv4A
 }
 
 impl Episode {
-    fn add_flows<'a>(
-        &self,
-        stretch: &Range<f64>,
-        devices: &'a [Device],
-        random: &mut impl Rng,
-        flows: &mut Vec<Flow<'a>>,
-    ) {
+    fn add_flows(&self, stretch: &Range<f64>, devices: &[Device], random: &mut impl Rng, flows: &mut Vec<Flow>) {
         let length = self.seconds.end - self.seconds.start;
         let done_by = |seconds: f64| portion(self.flows, (seconds - self.seconds.start) / length);
         for nth in done_by(stretch.start)..done_by(stretch.end) {
             let seconds =
                 self.seconds.start + (nth as f64 + random.random_range(0.45..0.55)) * length / self.flows as f64;
             let destination = self.victim.unwrap_or_else(|| other_than(self.attacker, devices, random));
-            let (seconds, source) = (seconds.clamp(stretch.start, stretch.end), &devices[self.attacker]);
-            flows.push(Flow { seconds, source, destination, measured: self.traffic.draw(random), label: self.label });
+            flows.push(Flow {
+                seconds: seconds.clamp(stretch.start, stretch.end),
+                source: self.address,
+                device_type: devices[self.attacker].kind.name,
+                destination,
+                measured: self.traffic.draw(random),
+                label: self.label,
+            });
         }
     }
-}
-
-fn batch(flows: &[Flow]) -> Result<RecordBatch> {
-    let whole = |value: fn(&Measurements) -> i64| {
-        Arc::new(Int64Array::from_iter_values(flows.iter().map(|flow| value(&flow.measured)))) as ArrayRef
-    };
-    let word =
-        |value: fn(&Flow) -> &'static str| Arc::new(StringArray::from_iter_values(flows.iter().map(value))) as ArrayRef;
-    let address = |value: fn(&Flow) -> Ipv4Addr| {
-        Arc::new(StringArray::from_iter_values(flows.iter().map(|flow| value(flow).to_string()))) as ArrayRef
-    };
-    let times = TimestampMicrosecondArray::from_iter_values(
-        flows.iter().map(|flow| START * 1_000_000 + (flow.seconds * 1e6) as i64),
-    );
-    Ok(RecordBatch::try_from_iter([
-        ("ts", Arc::new(times.with_timezone("UTC")) as ArrayRef),
-        ("src_ip", address(|flow| flow.source.address)),
-        ("src_port", whole(|measured| measured.src_port.into())),
-        ("dst_ip", address(|flow| flow.destination)),
-        ("dst_port", whole(|measured| measured.dst_port.into())),
-        ("protocol", word(|flow| flow.measured.protocol)),
-        ("duration", Arc::new(Float64Array::from_iter_values(flows.iter().map(|flow| flow.measured.duration)))),
-        ("src_packets", whole(|measured| measured.packets[0])),
-        ("dst_packets", whole(|measured| measured.packets[1])),
-        ("src_bytes", whole(|measured| measured.bytes[0])),
-        ("dst_bytes", whole(|measured| measured.bytes[1])),
-        ("state", word(|flow| flow.measured.state)),
-        ("device_type", word(|flow| flow.source.kind.name)),
-        ("label", word(|flow| flow.label)),
-    ])?)
-}
-
-pub fn schema() -> Result<datafusion::arrow::datatypes::SchemaRef> {
-    Ok(batch(&[])?.schema())
 }

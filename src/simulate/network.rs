@@ -50,6 +50,11 @@ pub fn outside(random: &mut impl Rng) -> Ipv4Addr {
     Ipv4Addr::new(198, 18, random.random_range(0..4), random.random_range(1..255))
 }
 
+/// One from a range that RFC 5737 sets aside for documentation.
+pub fn hostile(random: &mut impl Rng) -> Ipv4Addr {
+    Ipv4Addr::new(203, 0, 113, random.random_range(1..255))
+}
+
 /// Barabási and Albert's growth: each newcomer links to two devices, chosen by how many links they have.
 pub fn grow(count: usize, random: &mut impl Rng) -> Vec<Device> {
     let (mut devices, mut link_ends) = (Vec::<Device>::new(), vec![0]);

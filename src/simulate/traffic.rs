@@ -15,9 +15,9 @@ pub enum Peer {
 #[derive(Debug)]
 pub struct Traffic {
     pub peer: Peer,
-    protocol: &'static str,
-    ports: &'static [u16],
-    /// The median of the packets sent, their size, the answer's size and the seconds taken.
+    pub protocol: &'static str,
+    pub ports: &'static [u16],
+    /// The median of the data packets sent, their size, the answer's size and the seconds taken.
     medians: [f64; 4],
     /// The deviation of their logarithms.
     spread: f64,
@@ -41,9 +41,9 @@ const COMMON_PORTS: &[u16] = &[21, 22, 23, 80, 443, 445, 554, 631, 1883, 2323, 5
 pub const DNS: Traffic = traffic(Peer::Gateway, "udp", &[53], [1.0, 42.0, 110.0, 0.02], 0.3, 0.01);
 pub const NTP: Traffic = traffic(Peer::Cloud, "udp", &[123], [1.0, 48.0, 48.0, 0.03], 0.02, 0.02);
 pub const TELEMETRY: Traffic = traffic(Peer::Neighbor, "tcp", &[1883, 1883, 8883], [6.0, 70.0, 12.0, 0.4], 0.5, 0.02);
-pub const VIDEO: Traffic = traffic(Peer::Neighbor, "tcp", &[554, 443], [900.0, 1100.0, 4.0, 45.0], 0.9, 0.02);
-pub const WEB: Traffic = traffic(Peer::Cloud, "tcp", &[443, 443, 443, 80], [18.0, 130.0, 800.0, 2.5], 1.0, 0.03);
-pub const FILES: Traffic = traffic(Peer::Neighbor, "tcp", &[445, 5000], [120.0, 400.0, 700.0, 6.0], 1.1, 0.03);
+pub const VIDEO: Traffic = traffic(Peer::Neighbor, "tcp", &[554, 443], [40.0, 1100.0, 4.0, 45.0], 0.9, 0.02);
+pub const WEB: Traffic = traffic(Peer::Cloud, "tcp", &[443, 443, 443, 80], [10.0, 130.0, 800.0, 2.5], 1.0, 0.03);
+pub const FILES: Traffic = traffic(Peer::Neighbor, "tcp", &[445, 5000], [25.0, 400.0, 700.0, 6.0], 1.1, 0.03);
 
 pub const DISCOVERY: Traffic =
     traffic(Peer::Neighbor, "tcp", &[80, 445, 554, 631, 8080, 9100], [3.0, 30.0, 60.0, 0.03], 0.6, 0.6);
@@ -66,7 +66,24 @@ pub struct Measurements {
     pub duration: f64,
     pub packets: [i64; 2],
     pub bytes: [i64; 2],
-    pub state: &'static str,
+    pub outcome: Outcome,
+}
+
+#[derive(Clone, Copy)]
+pub enum Outcome {
+    Closed,
+    Refused,
+    Unanswered,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Closed => "closed",
+            Self::Refused => "refused",
+            Self::Unanswered => "unanswered",
+        }
+    }
 }
 
 impl Traffic {
@@ -76,12 +93,20 @@ impl Traffic {
         let (sent, is_tcp) = (sent.round().max(1.0), self.protocol == "tcp");
         let answers = if is_tcp { (sent * random.random_range(0.6..1.1)).ceil() } else { sent };
         let bytes = |packets: f64, size: f64| (packets * size.min(1460.0)) as i64;
-        let (state, duration, packets, bytes) = match (random.random_bool(self.failures), is_tcp && random.random()) {
+        let (outcome, duration, packets, bytes) = match (random.random_bool(self.failures), is_tcp && random.random()) {
             (false, _) => {
-                ("closed", seconds, [sent as i64, answers as i64], [bytes(sent, size), bytes(answers, answer)])
+                // The handshake and the close take five packets. No pause is as long as a meter's idle time-out.
+                let packets =
+                    if is_tcp { [sent as i64 + 3, answers as i64 + 2] } else { [sent as i64, answers as i64] };
+                (
+                    Outcome::Closed,
+                    seconds.min(100.0 * sent).min(1500.0),
+                    packets,
+                    [bytes(sent, size), bytes(answers, answer)],
+                )
             }
-            (true, true) => ("refused", random.random_range(2e-4..3e-3), [1, 1], [0, 0]),
-            (true, false) => ("unanswered", 0.0, [1, 0], [if is_tcp { 0 } else { bytes(1.0, size) }, 0]),
+            (true, true) => (Outcome::Refused, random.random_range(2e-4..3e-3), [1, 1], [0, 0]),
+            (true, false) => (Outcome::Unanswered, 0.0, [1, 0], [if is_tcp { 0 } else { bytes(1.0, size) }, 0]),
         };
         let (src_port, dst_port) =
             (random.random_range(32768..61000), self.ports.choose(random).copied().unwrap_or_default());
@@ -92,7 +117,7 @@ impl Traffic {
             duration: (duration * 1e6).round() / 1e6,
             packets,
             bytes,
-            state,
+            outcome,
         }
     }
 }

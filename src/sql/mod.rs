@@ -12,12 +12,14 @@ use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::{
     CatalogProvider, MemoryCatalogProvider, MemorySchemaProvider, SchemaProvider, TableProvider,
 };
-use datafusion::common::{TableReference, plan_datafusion_err};
+use datafusion::common::{DFSchemaRef, TableReference, plan_datafusion_err};
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, SessionStateBuilder};
-use datafusion::logical_expr::{DdlStatement, LogicalPlan};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::logical_expr::{DdlStatement, Expr, LogicalPlan};
+use datafusion::optimizer::simplify_expressions::{ExprSimplifier, SimplifyContext};
+use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
@@ -208,6 +210,12 @@ impl Session {
             wait(async { files(store, table).scan(&state, None, &[], None).await?.execute(0, state.task_ctx()) })?;
         Ok(blocking(stream))
     }
+}
+
+/// An expression that is ready to evaluate. Some functions, such as `coalesce`, exist only to be simplified.
+pub fn compile(state: &SessionState, expr: Expr, schema: DFSchemaRef) -> Result<Arc<dyn PhysicalExpr>> {
+    let simplifier = ExprSimplifier::new(SimplifyContext::builder().with_schema(schema.clone()).build());
+    Ok(state.create_physical_expr(simplifier.simplify(simplifier.coerce(expr, &schema)?)?, &schema)?)
 }
 
 pub fn files(store: &Store, table: &Table) -> Arc<dyn TableProvider> {

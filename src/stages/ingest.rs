@@ -1,6 +1,6 @@
 use datafusion::arrow::datatypes::SchemaRef;
 use schemars::JsonSchema;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Flaw, Job, Output, Place, Stage, settings};
 use crate::error::{Error, Result};
@@ -24,27 +24,45 @@ pub struct Ingest {
     plan: Option<Plan>,
 }
 
-#[derive(Clone, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(untagged)]
 pub enum Paths {
     One(String),
     Many(#[schemars(length(min = 1))] Vec<String>),
 }
 
+/// Where a setting takes files or a table, a table's name has no `/` and no extension.
+pub fn names_table(given: &str) -> bool {
+    given.strip_prefix("public.").unwrap_or(given).bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
+}
+
+impl Paths {
+    pub fn table(&self) -> Option<&str> {
+        match self {
+            Self::One(name) if names_table(name) => Some(name),
+            _ => None,
+        }
+    }
+
+    pub fn all(&self) -> &[String] {
+        match self {
+            Self::One(path) => std::slice::from_ref(path),
+            Self::Many(paths) => paths,
+        }
+    }
+}
+
 impl Ingest {
-    pub fn of(from: Paths) -> Self {
-        Self { from, only: Vec::new(), keep_missing: false, options: Options::default(), plan: None }
+    pub fn of(from: Paths, options: Options) -> Self {
+        Self { from, only: Vec::new(), keep_missing: false, options, plan: None }
     }
 }
 
 impl Stage for Ingest {
     fn check(&mut self, place: &Place) -> Result<Option<SchemaRef>, Vec<Flaw>> {
-        self.options.zone().map_err(|cause| vec![Flaw::at("timezone", cause, None)])?;
-        let paths = match &self.from {
-            Paths::One(path) => std::slice::from_ref(path),
-            Paths::Many(paths) => paths,
-        };
-        let request = Request { paths, only: &self.only, options: &self.options, mirror: !self.keep_missing };
+        self.options.check().map_err(|(key, cause)| vec![Flaw::at(key, cause, None)])?;
+        let request =
+            Request { paths: self.from.all(), only: &self.only, options: &self.options, mirror: !self.keep_missing };
         // The table may be another kind of stage's, from before the pipeline was edited.
         let before =
             place.lake.manifest.table(place.schema, place.name).filter(|table| !table.ledger.sources.is_empty());

@@ -2,6 +2,7 @@
 
 mod evaluate;
 mod ingest;
+mod label;
 mod partitions;
 pub mod score;
 mod simulate;
@@ -18,6 +19,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
+pub use self::ingest::names_table;
 use crate::error::{Error, Result};
 use crate::ingest::{Options, Report};
 use crate::lake::Lake;
@@ -30,6 +32,7 @@ use crate::sql::diagnose::Finding;
 pub const KINDS: &[Kind] = &[
     Kind::of::<ingest::Ingest>("ingest", None),
     Kind::of::<simulate::Simulate>("simulate", None),
+    Kind::of::<label::Label>("label", None),
     Kind::of::<sql::Sql>("sql", Some("query")),
     Kind::of::<train::Train>("train", Some("features")),
     Kind::of::<score::Score>("score", None),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use chrono::Utc;
 use datafusion::arrow::datatypes::SchemaRef;
 use flowsieve_udfs::kernels::columns::text;
+use flowsieve_udfs::roles::Role;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -11,6 +12,8 @@ use serde_json::Value;
 use super::{Flaw, Job, Output, Place, Read, Stage, in_sql, settings};
 use crate::error::{Error, Result};
 use crate::features::derive::Derivation;
+use crate::features::shared::Shared;
+use crate::ingest::layout;
 use crate::lake::manifest::{Recipe, Version};
 use crate::models::training::Training;
 use crate::models::{KINDS, Kind};
@@ -27,6 +30,8 @@ pub struct Train {
     features: Option<String>,
     /// A table from `select_features`. Only the features that it selects are used.
     select: Option<String>,
+    /// A layout such as `zeek`, or a table. Only the columns that it has too are used, so that the model can score it.
+    shared_with: Option<String>,
     /// The kind of model.
     #[serde(default = "default_model")]
     #[schemars(extend("enum" = KINDS.iter().map(|kind| kind.name).collect::<Vec<_>>()))]
@@ -75,6 +80,27 @@ impl Train {
         Ok((kind, kind.settings(self.settings.0.get(kind.name).unwrap_or(&Value::Null))?))
     }
 
+    fn usable_columns(&self, job: &Job) -> Result<SchemaRef> {
+        let all = job.table(&self.on)?.schema();
+        let Some(other) = &self.shared_with else { return Ok(all) };
+        let shared = match layout::built_in(other) {
+            Ok(layout) => Shared::with_layout(&layout),
+            Err(_) => Shared::with_table(job.table(other)?),
+        };
+        let narrowed = shared.narrow(&all);
+        let features: Vec<&str> = narrowed
+            .fields()
+            .iter()
+            .filter(|field| Role::of(field) == Role::Feature)
+            .map(|field| field.name().as_str())
+            .collect();
+        if features.is_empty() {
+            return Err(Error::Data(format!("`{}` shares no feature column with `{other}`", self.on)));
+        }
+        tracing::warn!("{} feature columns are shared with `{other}`: {}", features.len(), features.join(", "));
+        Ok(narrowed.into())
+    }
+
     fn targets(&self, session: &Session) -> Result<String> {
         let Some(targets) = &self.targets else {
             return Ok(format!("SELECT * FROM {} WHERE split = 'train'", in_sql(&self.on)));
@@ -120,7 +146,13 @@ fn texts(session: &Session, query: &str) -> Result<Vec<String>> {
 
 impl Stage for Train {
     fn reads(&self, _: &Session) -> Result<Vec<Read>, Vec<Flaw>> {
-        let named = [("on", Some(&self.on)), ("targets", self.targets.as_ref()), ("select", self.select.as_ref())];
+        let other = self.shared_with.as_ref().filter(|name| layout::built_in(name).is_err());
+        let named = [
+            ("on", Some(&self.on)),
+            ("targets", self.targets.as_ref()),
+            ("select", self.select.as_ref()),
+            ("shared_with", other),
+        ];
         Ok(named.into_iter().filter_map(|(key, name)| Some(Read::table(key, name?))).collect())
     }
 
@@ -170,7 +202,7 @@ impl Stage for Train {
             .select
             .as_ref()
             .map(|select| texts(session, &format!("SELECT feature FROM {} WHERE selected", in_sql(select))));
-        let mut derivation = Derivation::new(&job.table(&self.on)?.schema(), self.features.as_deref());
+        let mut derivation = Derivation::new(self.usable_columns(job)?.as_ref(), self.features.as_deref());
         derivation.optional.extend(job.gaps.keys().cloned());
         let training = Training {
             name: &format!("{}.{}", job.schema, job.name),

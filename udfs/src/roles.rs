@@ -16,6 +16,8 @@ use crate::table;
 pub const ROLE: &str = "flowsieve.role";
 /// The metadata key that says how a column was measured, such as `payload bytes`.
 pub const MEASURE: &str = "flowsieve.measure";
+/// Joins the measures of a column whose files measure it differently.
+pub const EITHER: &str = " or ";
 /// The measure of a column that SQL computed, and that no raw file therefore has.
 pub const COMPUTED: &str = "computed in SQL";
 
@@ -228,6 +230,9 @@ fn of_expr(expr: &Expr, input: &DFSchema, traits: &[Traits]) -> Traits {
         Expr::TryCast(cast) => Some(of_expr(&cast.expr, input, traits)),
         Expr::ScalarFunction(call) if matches!(call.name(), "finite" | "arrow_cast") => {
             call.args.first().map(|value| of_expr(value, input, traits))
+        }
+        Expr::ScalarFunction(call) if matches!(call.name(), "community_id" | "network") => {
+            Some(Traits { role: Role::Identity, measure: None })
         }
         _ => None,
     };

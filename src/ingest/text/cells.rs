@@ -11,7 +11,7 @@ use datafusion::arrow::datatypes::DataType;
 
 use super::numbers::{self, is_missing};
 use super::times::{self, Clock};
-use crate::ingest::shape::Want;
+use crate::ingest::targets::Want;
 use crate::ingest::{DateOrder, DecimalMark};
 use crate::lake::system::timestamp;
 

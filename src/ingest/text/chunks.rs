@@ -4,7 +4,7 @@ use std::io::Read;
 
 use memchr::memchr_iter;
 
-use super::dialect::Dialect;
+use super::dialect::{Dialect, Format};
 use crate::error::Result;
 use crate::ingest::input::Input;
 use crate::resources;
@@ -16,7 +16,10 @@ pub struct Chunk {
 }
 
 impl Chunk {
-    pub fn new(bytes: Vec<u8>, first_line: u64, dialect: &Dialect) -> Self {
+    pub fn new(mut bytes: Vec<u8>, first_line: u64, dialect: &Dialect) -> Self {
+        if let Format::Zeek(header) = &dialect.format {
+            header.respell(&mut bytes);
+        }
         Self { line_ends: memchr_iter(dialect.syntax.newline, &bytes).count(), bytes, first_line }
     }
 }

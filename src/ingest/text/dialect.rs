@@ -1,202 +1,118 @@
-//! How a table is written, from its beginning: separator, line ends, titles and header.
+//! How a text file is written: its format, its columns and their layout.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use flowsieve_udfs::scalar::label::snake_case;
+use indexmap::IndexSet;
 
-use super::cells::unquote;
-use super::records::{Splitter, Syntax};
-use super::survey::is_value;
-use crate::ingest::layouts;
+use super::chunks::Chunk;
+use super::records::Syntax;
+use super::rows::Rows;
+use super::{delimited, json, zeek};
+use crate::ingest::Options;
+use crate::ingest::layout::filter::Filter;
+use crate::ingest::layout::{self, Layout};
 use crate::ingest::reader::NOT_A_TABLE;
 
-/// Enough to outweigh any title.
-const SAMPLE_RECORDS: usize = 200;
+/// A byte that UTF-8 never has.
+const NO_QUOTE: u8 = 0xff;
+
+#[derive(Debug)]
+pub enum Format {
+    Delimited,
+    Arff,
+    Zeek(zeek::Header),
+    /// The first `seen` names were found in the file. The layout declares the rest.
+    Json {
+        seen: usize,
+    },
+}
 
 #[derive(Debug)]
 pub struct Dialect {
+    pub format: Format,
     pub syntax: Syntax,
     pub names: Vec<String>,
     pub has_header: bool,
-    pub is_arff: bool,
     /// The byte and line at which the rows begin.
     pub start: usize,
     pub first_line: u64,
     pub title_lines: u64,
-}
-
-struct Line {
-    start: (usize, u64),
-    end: (usize, u64),
-    cells: Vec<String>,
-}
-
-impl Line {
-    fn filled(&self) -> usize {
-        self.cells.iter().filter(|cell| !cell.is_empty()).count()
-    }
+    pub layout: Arc<Layout>,
+    pub filter: Filter,
 }
 
 impl Dialect {
-    pub fn sniff(head: &[u8]) -> Result<Self, String> {
-        let newline = if head.contains(&b'\n') { b'\n' } else { b'\r' };
-        if let Some(arff) = Self::arff(head, newline) {
-            return Ok(arff);
-        }
-        // Most lines of one width wins. On a tie a comma loses, since it also occurs in numbers.
-        let candidates = [b' ', b',', b'|', b';', b'\t'].map(|separator| {
-            let syntax = Syntax { separator, quote: b'"', newline };
-            let lines = lines(head, syntax);
-            let mut widths: BTreeMap<usize, usize> = BTreeMap::new();
-            lines
-                .iter()
-                .filter(|line| line.cells.len() > 1)
-                .for_each(|line| *widths.entry(line.cells.len()).or_default() += 1);
-            let (width, count) = widths.into_iter().max_by_key(|&(_, count)| count).unwrap_or((1, 0));
-            // Prose has spaces and commas too, but not the same number in line after line.
-            let enough =
-                if separator == b' ' { count > 2 && count * 10 >= lines.len() * 9 } else { count * 3 > lines.len() };
-            (enough && count > 0).then_some((syntax, lines, width, count))
-        });
-        let best =
-            candidates.into_iter().flatten().max_by_key(|(syntax, _, _, count)| (syntax.separator != b' ', *count));
-        // A list of single words, such as addresses, is a table of one column.
-        let best = best.or_else(|| {
-            let syntax = Syntax { separator: b',', quote: b'"', newline };
-            let lines = lines(head, syntax);
-            (lines.len() > 1 && lines.iter().all(|line| line.cells.len() == 1 && !line.cells[0].contains(' ')))
-                .then_some((syntax, lines, 1, 0))
-        });
-        let (syntax, lines, width, _) = best
-            .ok_or_else(|| format!("{NOT_A_TABLE}: no comma, semicolon, tab, bar or space divides its lines alike"))?;
+    /// Rows from the first line on.
+    pub fn new(format: Format, syntax: Syntax, names: Vec<String>) -> Self {
+        let (layout, filter) = Default::default();
+        Self { format, syntax, names, has_header: false, start: 0, first_line: 1, title_lines: 0, layout, filter }
+    }
 
-        let is_wide = |line: &Line| line.filled() > 1 && line.filled() * 2 >= width;
-        let is_names = |line: &Line| is_wide(line) && !line.cells.iter().any(|cell| is_value(cell.as_bytes()));
-        let fitting = lines.iter().position(|line| line.cells.len() == width && is_wide(line));
-        let mut first = fitting.or_else(|| lines.iter().position(|line| line.cells.len() == width)).unwrap_or(0);
-        // A title as wide as the table stands right above a line that looks more like a header.
-        let likeness = |line: &Line| {
-            (
-                line.cells.iter().filter(|cell| layouts::is_known(&snake_case(cell))).count(),
-                !line.cells[0].starts_with('#'),
-                line.filled(),
-            )
-        };
-        while lines
-            .get(first + 1)
-            .is_some_and(|next| is_names(next) && next.cells.len() == width && likeness(next) > likeness(&lines[first]))
-        {
-            first += 1;
-        }
-        let header = if is_header(&lines[first], &lines[first + 1..]) {
-            Some(first)
-        } else {
-            lines[..first].iter().rposition(is_names)
-        };
-        let Some(header) = header else {
-            // A damaged first row is a reject, not a title.
-            let damaged = lines[..first].iter().rev().take_while(|line| line.cells.len() * 2 > width).count();
-            let (start, first_line) = lines[first - damaged].start;
-            let mut row = lines[first].cells.as_slice();
-            if lines[first..].iter().all(|line| line.cells.last().is_some_and(String::is_empty)) {
-                row = &row[..row.len() - 1];
+    /// `constants` are the columns that the file's folders give it.
+    pub fn sniff(head: &[u8], constants: &[(String, String)], options: &Options) -> Result<Self, String> {
+        let mut dialect = match Self::of_log(head) {
+            Some(log) => log,
+            None if matches!(
+                head.trim_ascii_start(),
+                [b'{' | b'[', b'"' | b'{' | b'\n' | b'\r', ..] | [b'{', b' ', ..]
+            ) =>
+            {
+                return Err(format!("{NOT_A_TABLE}: it is JSON, but not an object a line"));
             }
-            return Ok(Self {
-                syntax,
-                names: layouts::names_for(row),
-                has_header: false,
-                is_arff: false,
-                start,
-                first_line,
-                title_lines: first_line - 1,
-            });
+            None => delimited::sniff(head, options)?,
         };
-        let Line { start: (_, line), end: (start, first_line), cells } = &lines[header];
-        let mut names = cells.clone();
-        while names.len() > width && names.last().is_some_and(String::is_empty) {
-            names.pop();
+        dialect.layout = layout::choose(dialect.names.iter().chain(constants.iter().map(|(name, _)| name)), options)?;
+        dialect.filter = Filter::new(&dialect.layout, &dialect.names);
+        if let Format::Json { .. } = dialect.format {
+            // Only the rows that the layout reads give columns.
+            let all = std::mem::take(&mut dialect.names);
+            dialect.learn(dialect.filter.columns().map(|column| all[column].clone()).collect());
+            let mut kept = dialect.new_keys(head);
+            kept.extend(dialect.names.drain(..));
+            dialect.learn(all.into_iter().filter(|name| kept.contains(name)).collect());
         }
-        Ok(Self {
-            syntax,
-            names,
-            has_header: true,
-            is_arff: false,
-            start: (*start).min(head.len()),
-            first_line: *first_line,
-            title_lines: line - 1,
-        })
+        if dialect.names.is_empty() { Err(format!("{NOT_A_TABLE}: it has no columns")) } else { Ok(dialect) }
     }
 
-    /// Weka's format: `@attribute NAME TYPE` lines, then `@data`.
-    fn arff(head: &[u8], newline: u8) -> Option<Self> {
-        let (mut names, mut start, mut quote) = (Vec::new(), 0, b'\'');
-        for (index, line) in head.split_inclusive(|&byte| byte == newline).enumerate() {
-            start += line.len();
-            let line = String::from_utf8_lossy(line);
-            let (keyword, rest) = line.trim().split_once(char::is_whitespace).unwrap_or((line.trim(), ""));
-            match keyword.to_lowercase().as_str() {
-                "@attribute" => {
-                    let rest = rest.trim_start();
-                    let quoted =
-                        ['\'', '"'].into_iter().find_map(|quote| rest.strip_prefix(quote)?.split(quote).next());
-                    names.push(quoted.or_else(|| rest.split([' ', '\t', '{']).next())?.to_owned());
-                }
-                "@data" if !names.is_empty() => {
-                    head[start..]
-                        .iter()
-                        .find(|byte| matches!(byte, b'\'' | b'"'))
-                        .into_iter()
-                        .for_each(|&used| quote = used);
-                    let syntax = Syntax { separator: b',', quote, newline };
-                    return Some(Self {
-                        syntax,
-                        names,
-                        has_header: false,
-                        is_arff: true,
-                        start,
-                        first_line: index as u64 + 2,
-                        title_lines: 0,
-                    });
-                }
-                other if other.is_empty() || other == "@relation" || other.starts_with('%') => {}
-                _ => return None,
-            }
+    /// Zeek's TSV or lines of JSON, before their layout is known.
+    fn of_log(head: &[u8]) -> Option<Self> {
+        let syntax = |separator| Syntax { separator, quote: NO_QUOTE, newline: b'\n' };
+        if let Some(mut header) = zeek::Header::read(head) {
+            let (syntax, names) = (syntax(header.separator), std::mem::take(&mut header.fields));
+            return Some(Self::new(Format::Zeek(header), syntax, names));
         }
-        None
+        let mut dialect =
+            json::is_lines(head).then(|| Self::new(Format::Json { seen: 0 }, syntax(b'\t'), Vec::new()))?;
+        dialect.names = dialect.new_keys(head).into_iter().collect();
+        Some(dialect)
     }
-}
 
-/// The first lines that hold anything.
-fn lines(head: &[u8], syntax: Syntax) -> Vec<Line> {
-    let mut splitter = Splitter::new(head, syntax, 1);
-    let all = std::iter::from_fn(|| {
-        let start = (splitter.at, splitter.line);
-        let record = splitter.next_record()?;
-        let cell =
-            |i| String::from_utf8_lossy(unquote(splitter.cell(record, i), syntax.quote).trim_ascii()).into_owned();
-        Some(Line { start, end: (splitter.at, splitter.line), cells: (0..record.cells).map(cell).collect() })
-    });
-    all.filter(|line| line.filled() > 0).take(SAMPLE_RECORDS).collect()
-}
-
-/// Whether `line` has words where the rows below it have numbers and times.
-fn is_header(line: &Line, below: &[Line]) -> bool {
-    let has_value = |line: &Line, i: usize| line.cells.get(i).is_some_and(|cell| is_value(cell.as_bytes()));
-    let valued: Vec<usize> = (0..line.cells.len())
-        .filter(|&i| below.iter().filter(|row| has_value(row, i)).count() * 2 > below.len())
-        .collect();
-    let own = |columns: &mut dyn Iterator<Item = usize>| columns.filter(|&i| has_value(line, i)).count();
-    if valued.is_empty() {
-        return own(&mut (0..line.cells.len())) * 2 < line.cells.len();
+    /// Whether `head` begins a log of a sensor whose layout we know.
+    pub fn is_sensor_log(head: &[u8]) -> bool {
+        let is_known =
+            |log: Self| layout::choose(&log.names, &Options::default()).is_ok_and(|layout| !layout.name.is_empty());
+        Self::of_log(head).is_some_and(is_known)
     }
-    // pandas numbers the columns that have no names.
-    let numbers: Vec<usize> = line.cells.iter().filter_map(|cell| cell.parse().ok()).collect();
-    let is_numbered = numbers.len() > 2
-        && numbers.len() == own(&mut (0..line.cells.len()))
-        && numbers.iter().copied().eq(0..numbers.len());
-    let words = valued
-        .iter()
-        .filter(|&&i| !has_value(line, i) && !super::numbers::is_missing(line.cells[i].as_bytes()))
-        .count();
-    is_numbered || words > own(&mut valued.iter().copied())
+
+    fn new_keys(&self, lines: &[u8]) -> IndexSet<String> {
+        let chunk = Chunk::new(lines.to_vec(), 1, self);
+        let mut rows = Rows::new(&chunk, self);
+        while rows.next_block() {}
+        rows.new_keys
+    }
+
+    /// Adds columns to JSON. It leaves out the keys that are unset, so a column with a declared type is always there.
+    pub fn learn(&mut self, keys: IndexSet<String>) {
+        let Format::Json { seen } = &mut self.format else { return };
+        self.names.truncate(*seen);
+        self.names.extend(keys);
+        *seen = self.names.len();
+        let present: Vec<String> = self.names.iter().map(|name| snake_case(name)).collect();
+        let typed = self.layout.columns().filter(|(own, name, column)| {
+            column.kind.is_some() && !present.contains(&snake_case(own)) && !present.contains(name)
+        });
+        self.names.extend(typed.map(|(own, ..)| own.to_owned()));
+        self.filter = Filter::new(&self.layout, &self.names);
+    }
 }

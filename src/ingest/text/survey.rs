@@ -5,8 +5,8 @@ use super::numbers::{is_missing, real};
 use super::times::Clock;
 use crate::ingest::DateOrder::{DayFirst, MonthFirst};
 use crate::ingest::DecimalMark::{Comma, Point};
-use crate::ingest::shape::Want;
-use crate::ingest::{DecimalMark, Options};
+use crate::ingest::targets::Want;
+use crate::ingest::{DateOrder, DecimalMark, Options};
 
 const READINGS: [Reading; 6] = [
     Reading::Whole(Point),
@@ -165,7 +165,7 @@ impl Survey {
 pub fn settle(
     surveys: &[Survey],
     options: &Options,
-    day_first: bool,
+    usual_order: Option<DateOrder>,
     comma_separated: bool,
 ) -> Result<Vec<Reading>, Doubt> {
     let only = |these: u8, not_those: u8| {
@@ -176,7 +176,7 @@ pub fn settle(
     let mark = options.decimal.or(shown).or(comma_separated.then_some(Point));
     let orders = [(DayFirst, 0b01_0000), (MonthFirst, 0b10_0000)];
     let shown = orders.into_iter().find(|(_, bit)| only(*bit, TIMES ^ bit) > 0).map(|(order, _)| order);
-    let order = options.dates.or(shown).or(day_first.then_some(DayFirst));
+    let order = options.dates.or(shown).or(usual_order);
 
     let settle = |(column, survey): (usize, &Survey)| {
         let doubt = |(line, cell): &(u64, String), is_date| Doubt { column, line: *line, cell: cell.clone(), is_date };

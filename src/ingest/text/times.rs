@@ -28,6 +28,7 @@ pub struct Written {
     offset: Option<i64>,
     /// It has neither a leading year nor AM or PM.
     bare: bool,
+    is_date: bool,
 }
 
 /// What turns a written time into an instant.
@@ -35,11 +36,16 @@ pub struct Written {
 pub struct Clock {
     pub zone: Option<Tz>,
     pub cic: bool,
+    /// A date without a time is the last instant of that day.
+    pub ends_day: bool,
 }
 
 impl Clock {
     /// Microseconds since 1970.
-    pub fn resolve(&self, Written { local, offset, bare }: Written) -> i64 {
+    pub fn resolve(&self, Written { mut local, offset, bare, is_date }: Written) -> i64 {
+        if is_date && self.ends_day {
+            local += TimeDelta::days(1) - TimeDelta::microseconds(1);
+        }
         let micros = |time: NaiveDateTime| time.and_utc().timestamp_micros();
         if let Some(offset) = offset {
             return micros(local) - offset * 1_000_000;
@@ -147,7 +153,8 @@ pub fn parse(cell: &[u8], order: DateOrder) -> Option<Written> {
     let mut cursor = Cursor(cell);
     let (date, year_first) = cursor.date(order)?;
     let (mut hour, mut minute, mut second, mut micros) = (0, 0, 0, 0);
-    if !cursor.take(|byte| b"T ,".contains(byte)).is_empty() {
+    let is_date = cursor.take(|byte| b"T ,".contains(byte)).is_empty();
+    if !is_date {
         hour = cursor.number()?.0;
         minute = cursor.skip(b":").and_then(|_| cursor.number())?.0;
         if cursor.skip(b":").is_some() {
@@ -174,6 +181,7 @@ pub fn parse(cell: &[u8], order: DateOrder) -> Option<Written> {
         local: date.and_hms_micro_opt(hour, minute, second, micros)?,
         offset,
         bare: !year_first && !meridiem,
+        is_date,
     })
 }
 
@@ -212,7 +220,7 @@ mod tests {
 
     #[test]
     fn the_cic_clock_applies_to_its_published_days_only() {
-        let cic = Clock { zone: None, cic: true };
+        let cic = Clock { cic: true, ..Clock::default() };
         assert_eq!(utc("7/7/2017 3:30", cic).unwrap(), "2017-07-07 18:30:00");
         assert_eq!(utc("7/7/2017 9:30", cic).unwrap(), "2017-07-07 12:30:00");
         assert_eq!(utc("7/7/2024 3:30", cic).unwrap(), "2024-07-07 03:30:00");

@@ -5,6 +5,7 @@ pub mod hash;
 pub mod information;
 pub mod knn;
 pub mod moments;
+pub mod network;
 pub mod strata;
 
 #[cfg(test)]

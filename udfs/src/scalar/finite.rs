@@ -12,6 +12,7 @@ pub const FUNCTION: Function = Function {
         syntax: "finite(value)",
         description: "The value as a double, or NULL if it is infinite, NaN or not a number at all.",
     },
+    arguments: 1..=1,
     returns: DataType::Float64,
-    kernel: |values| Ok(Arc::new(numbers(values)?)),
+    kernel: |arguments| Ok(Arc::new(numbers(&arguments[0])?)),
 };

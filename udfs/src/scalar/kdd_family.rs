@@ -10,8 +10,9 @@ pub const FUNCTION: Function = Function {
         description: "The family of a KDD99 or NSL-KDD attack name: `dos`, `probe`, `r2l` or `u2r`. Any other label is \
             only normalised, so `normal.` becomes `benign`.",
     },
+    arguments: 1..=1,
     returns: DataType::Utf8,
-    kernel: |labels| map_text(labels, family),
+    kernel: |arguments| map_text(&arguments[0], family),
 };
 
 fn family(label: &str) -> Option<String> {

@@ -11,8 +11,9 @@ pub const FUNCTION: Function = Function {
         description: "The label in lower snake case, however its dashes were encoded: `Web Attack – XSS` becomes \
             `web_attack_xss`. `normal`, `0` and `false` become `benign`. A label with no letter or digit becomes NULL.",
     },
+    arguments: 1..=1,
     returns: DataType::Utf8,
-    kernel: |labels| map_text(labels, |label| normalize(label, None)),
+    kernel: |arguments| map_text(&arguments[0], |label| normalize(label, None)),
 };
 
 /// The label of harmless traffic.

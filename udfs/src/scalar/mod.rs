@@ -1,31 +1,47 @@
-//! Functions of one value.
+//! Functions of one row's values.
 
+mod community_id;
 pub mod finite;
 pub mod kdd_family;
 pub mod label;
+mod network;
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, StringBuilder};
+use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float64Array, StringBuilder};
 use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::DataType;
 use datafusion::error::Result;
-use datafusion::logical_expr::{ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility};
+use datafusion::logical_expr::{
+    ColumnarValue, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, TypeSignature, Volatility,
+};
 
 use crate::Doc;
 
-pub const FUNCTIONS: &[Function] = &[finite::FUNCTION, label::FUNCTION, kdd_family::FUNCTION];
+pub const FUNCTIONS: &[Function] = &[
+    finite::FUNCTION,
+    label::FUNCTION,
+    kdd_family::FUNCTION,
+    network::IN_NETWORK,
+    network::NETWORK,
+    network::IS_PRIVATE,
+    community_id::FUNCTION,
+];
 
 #[derive(Debug)]
 pub struct Function {
     pub doc: Doc,
+    arguments: RangeInclusive<usize>,
     returns: DataType,
-    kernel: fn(&ArrayRef) -> Result<ArrayRef>,
+    kernel: fn(&[ArrayRef]) -> Result<ArrayRef>,
 }
 
 pub(crate) fn udfs() -> impl Iterator<Item = Arc<ScalarUDF>> {
-    let signature = Signature::any(1, Volatility::Immutable);
-    (0..FUNCTIONS.len()).map(move |index| Arc::new(Adapter { index, signature: signature.clone() }.into()))
+    FUNCTIONS.iter().enumerate().map(|(index, function)| {
+        let counts = function.arguments.clone().map(TypeSignature::Any).collect();
+        Arc::new(Adapter { index, signature: Signature::one_of(counts, Volatility::Immutable) }.into())
+    })
 }
 
 #[derive(Debug, PartialEq, Eq, Hash)]
@@ -48,8 +64,13 @@ impl ScalarUDFImpl for Adapter {
     }
 
     fn invoke_with_args(&self, call: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        (FUNCTIONS[self.index].kernel)(&call.args[0].to_array(call.number_rows)?).map(ColumnarValue::Array)
+        let arguments = call.args.iter().map(|argument| argument.to_array(call.number_rows));
+        (FUNCTIONS[self.index].kernel)(&arguments.collect::<Result<Vec<_>>>()?).map(ColumnarValue::Array)
     }
+}
+
+fn at(values: &Float64Array, row: usize) -> Option<f64> {
+    values.is_valid(row).then(|| values.value(row))
 }
 
 /// Maps a column of few distinct values as text, calling `map` once for each.

@@ -32,6 +32,7 @@ use crate::{Doc, suggest};
 pub const FUNCTIONS: &[Function] = &[
     split::STRATIFIED,
     split::BY_TIME,
+    split::BY_METHOD,
     deduplicate::FUNCTION,
     undersample::FUNCTION,
     smote::FUNCTION,

@@ -38,6 +38,20 @@ pub const BY_TIME: Function = Function {
     bind: bind::<ByTime>,
 };
 
+pub const BY_METHOD: Function = Function {
+    doc: Doc {
+        name: "benchmark_split",
+        syntax: "benchmark_split(t, method => 'auto', test => 0.2, validation => 0.1, seed => 0)",
+        description: "`t` with the column `split`, by a method that it names in a note:\n\n\
+            - `time`: the latest rows of each class are `test`.\n\
+            - `stratified`: a seeded draw from each class. A row that repeats another in every column gets NULL.\n\
+            - `auto`: `time` if every row has a `ts`, and else `stratified`.\n\
+            - `chronological`: the latest rows are `test`, whatever their class.\n\
+            - `distinct`: a seeded draw that keeps rows with equal features on one side.",
+    },
+    bind: bind::<ByMethod>,
+};
+
 const NAMES: [&str; 3] = ["train", "validation", "test"];
 const TRAIN: u8 = 0;
 const VALIDATION: u8 = 1;
@@ -51,11 +65,21 @@ struct Stratified {
     validation: f64,
     seed: u64,
     copies_together: bool,
+    /// Of rows that are equal in every column, only one gets a split.
+    #[serde(skip)]
+    without_repeats: bool,
 }
 
 impl Default for Stratified {
     fn default() -> Self {
-        Self { label: default_label(), test: 0.2, validation: 0.1, seed: 0, copies_together: false }
+        Self {
+            label: default_label(),
+            test: 0.2,
+            validation: 0.1,
+            seed: 0,
+            copies_together: false,
+            without_repeats: false,
+        }
     }
 }
 
@@ -71,6 +95,9 @@ impl Call for Stratified {
             if self.copies_together { features(input.schema(), label) } else { content_columns(input.schema()) };
         let mut strata = Strata::of(&input, label, &keyed)?;
         strata.0.remove(&None);
+        if self.without_repeats {
+            strata.0.values_mut().for_each(|members| members.dedup_by_key(|member| member.key));
+        }
         strata.shuffle(self.seed, self.copies_together);
         let mut splits = Splits::given(&input, self.validation, self.test)?;
         for members in strata.0.values_mut() {
@@ -130,6 +157,79 @@ impl Call for ByTime {
             }
         }
         Ok(splits.append_to(&input, output))
+    }
+}
+
+#[derive(Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Method {
+    Auto,
+    Time,
+    Stratified,
+    Chronological,
+    Distinct,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields, default)]
+struct ByMethod {
+    method: Method,
+    test: f64,
+    validation: f64,
+    seed: u64,
+}
+
+impl Default for ByMethod {
+    fn default() -> Self {
+        Self { method: Method::Auto, test: 0.2, validation: 0.1, seed: 0 }
+    }
+}
+
+impl ByMethod {
+    /// The split, and what it is in words.
+    fn choose(&self, all_have_times: bool) -> (Box<dyn Call>, &'static str) {
+        let Self { test, validation, seed, .. } = *self;
+        let by_time = |label| Box::new(ByTime { test, validation, label, ..ByTime::default() });
+        let drawn = Stratified { test, validation, seed, ..Stratified::default() };
+        match (self.method, all_have_times) {
+            (Method::Time, _) | (Method::Auto, true) => {
+                (by_time(Some(default_label())), "`time`: the test rows are the latest of each class")
+            }
+            (Method::Stratified | Method::Auto, _) => (
+                Box::new(Stratified { without_repeats: true, ..drawn }),
+                "`stratified`: the test rows are drawn from each class, and repeated lines get no split",
+            ),
+            (Method::Chronological, _) => {
+                (by_time(None), "`chronological`: the test rows are the latest, whatever their class")
+            }
+            (Method::Distinct, _) => (
+                Box::new(Stratified { copies_together: true, ..drawn }),
+                "`distinct`: the test rows are drawn from each class, and none has a training row's features",
+            ),
+        }
+    }
+}
+
+impl Call for ByMethod {
+    fn fields(&self, input: &Schema) -> Result<Vec<Field>> {
+        if matches!(self.method, Method::Time | Method::Chronological) && input.index_of("ts").is_err() {
+            return plan_err!("these rows have no times to split by; use `stratified` or `distinct`");
+        }
+        self.choose(false).0.fields(input)
+    }
+
+    fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches> {
+        let mut timeless = 0;
+        for batch in input.batches() {
+            let batch = batch?;
+            timeless += batch.column_by_name("ts").map_or(batch.num_rows(), |times| times.logical_null_count());
+        }
+        let (split, words) = self.choose(timeless == 0);
+        match timeless {
+            0 => tracing::warn!("the split is {words}"),
+            _ => tracing::warn!("the split is {words} ({timeless} of {} rows have no time)", input.rows()),
+        }
+        split.run(input, output)
     }
 }
 
