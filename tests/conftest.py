@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -10,6 +11,11 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BINARY = os.environ.get("FLOWSIEVE_BINARY", str(ROOT / "target/release/flowsieve"))
+
+
+def program(name):
+    """The path of another project's program. Without it, the test is skipped."""
+    return shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin") or pytest.skip(f"{name} is not installed")
 
 
 class Flowsieve:

@@ -176,7 +176,7 @@ def test_a_broken_file_is_set_aside_and_the_others_commit(flowsieve):
     assert flowsieve.values("SELECT source_file FROM rejects ORDER BY 1") == ["in/cut.csv.gz", "in/ragged.csv"]
 
 
-@pytest.mark.parametrize("content", [b"", b"\x00\x01\x02", b'{"a": 1, "b": 2}\n', b"PAR1 and no more", b"a\nfew words\n"])
+@pytest.mark.parametrize("content", [b"", b"\x00\x01\x02", b'{\n"a": 1,\n"b": 2\n}', b"PAR1 and no more", b"a\nfew words\n"])
 def test_what_is_no_table_is_refused_by_name(flowsieve, content):
     assert "x.csv" in flowsieve("ingest", flowsieve.write("x.csv", content), "--into", "t", exit=4).stderr
 

@@ -58,3 +58,36 @@ def test_a_public_table_is_read_as_pandas_reads_it(flowsieve, data, file, separa
     assert ours.shape == (len(expected), expected.shape[1] + 3)
     np.testing.assert_array_equal(ours.src_bytes, expected[sent])
     assert ours.label.str.fullmatch("[a-z0-9_]+").all()
+
+
+@pytest.mark.parametrize(
+    ("pipeline", "folder", "split", "test_rows", "accuracy"),
+    [
+        ("ton-iot", "ton-iot", "stratified", 38_095, 0.98),
+        ("cicids2017", "cicids2017-improved", "time", 8_690, 0.9),
+        ("cicids2017", "cicids2017", "stratified", None, 0.95),
+        ("cicids2017", "cse-cic-ids2018", "stratified", None, 0.95),
+        ("bot-iot", "nf-bot-iot-v2", "stratified", None, 0.99),
+        ("bot-iot", "bot-iot", "stratified", None, 0.9),
+        ("bot-iot", "bot-iot/Data_exfiltration.csv.gz", "time", 29, 0.7),
+    ],
+)
+def test_a_data_sets_pipeline_takes_its_layouts_and_names_its_split(
+    flowsieve, data, pipeline, folder, split, test_rows, accuracy
+):
+    stages = flowsieve.run(pipeline, data=data / folder)
+    metrics = dict(flowsieve.values(TEST_METRICS))
+    assert f"the split is `{split}`" in stages["flows"]["notes"][0] and stages["scored"]["rows"] == stages["raw"]["rows"]
+    assert metrics["accuracy"] > accuracy and (test_rows is None or metrics["support"] == pytest.approx(test_rows, abs=10))
+
+
+def test_a_model_of_ton_iot_scores_zeek_logs_on_their_shared_columns(flowsieve, data):
+    flowsieve.run("ton-iot", data=data / "ton-iot", shared_with="zeek")
+    assert len(flowsieve.json("score", "detector", data / "zeek")) == 1814
+    assert "`src_bytes` is frame bytes here" in flowsieve("score", "detector", data / "suricata", exit=4).stderr
+
+
+def test_a_model_of_the_improved_cicids2017_scores_a_capture(flowsieve, data):
+    flowsieve.run("cicids2017", data=data / "cicids2017-improved")
+    verdicts = pd.DataFrame(flowsieve.json("score", "detector", data / "pcap-misc/synscan.pcapng")).predicted
+    assert verdicts.str.contains("portscan").mean() > 0.9

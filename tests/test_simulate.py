@@ -26,3 +26,22 @@ def test_flows_have_a_daily_rhythm_hubs_and_regular_beacons(flowsieve):
 def test_a_seed_fixes_the_flows(flowsieve):
     first, again, other = (flowsieve("simulate", "--flows", 50, "--seed", seed).stdout for seed in (1, 1, 2))
     assert first == again != other
+
+
+def test_the_captures_hold_the_same_flows_and_the_incidents_label_them(flowsieve):
+    flowsieve("simulate", "--flows", 5000, "--days", 2, "--output", "truth.parquet")
+    assert flowsieve.json("simulate", "--flows", 5000, "--days", 2, "--captures", "site")["files"] >= 8
+    flowsieve.run("demo", "--until", "labelled", data="site")
+    same = (
+        "SELECT ts, src_ip, src_port, dst_ip, dst_port, protocol, duration, src_packets, dst_packets, src_bytes, dst_bytes, label"
+    )
+    truth, ours = (flowsieve.frame(f"{same} FROM {table} ORDER BY ts, src_port") for table in ("'truth.parquet'", "labelled"))
+    pd.testing.assert_frame_equal(ours.drop(columns="label"), truth.drop(columns="label"))
+    # An incident also catches the few harmless flows that its hosts make at that time.
+    assert (ours.label == truth.label)[truth.label != "benign"].mean() > 0.99 and (ours.label == truth.label).mean() > 0.995
+    assert "not empty" in flowsieve("simulate", "--captures", "site", exit=2).stderr
+
+
+def test_the_demo_also_takes_a_table_of_flows(flowsieve, flows):
+    assert flowsieve.run("demo", "--until", "flows", data=flows)["flows"]["rows"] == 6000
+    assert flowsieve.values("SELECT count(DISTINCT label) FROM flows") == [5]

@@ -43,6 +43,8 @@ fn settings() -> String {
     let mut page = "# Settings\n\n`flowsieve reference settings` prints this page.".to_owned();
     let stages: Vec<(&str, Value)> = KINDS.iter().map(|kind| (kind.name, schema::of_kind(kind))).collect();
     page.extend(stages.iter().map(|(name, schema)| section(&format!("The stage `{name}`"), schema)));
+    let layout = &stages[0].1["properties"]["layout"]["anyOf"][0]["anyOf"][1];
+    page += &section("A layout", layout);
     let models =
         stages.iter().filter_map(|(_, schema)| schema["properties"]["settings"]["properties"].as_object()).flatten();
     page.extend(models.map(|(name, schema)| section(&format!("The model `{name}`"), schema)));
@@ -57,6 +59,7 @@ fn section(title: &str, schema: &Value) -> String {
                 "required".to_owned()
             }
             Value::Null | Value::Object(_) => String::new(),
+            Value::Array(items) if items.is_empty() => String::new(),
             Value::String(text) => format!("`{text}`"),
             other => format!("`{other}`"),
         };

@@ -15,6 +15,8 @@ pub struct Dataset {
     pub width: usize,
     /// The class of every row.
     pub labels: Vec<u32>,
+    /// How many equal rows each stands for.
+    pub copies: Vec<u32>,
     shard_rows: usize,
     storage: Storage,
 }
@@ -36,7 +38,13 @@ impl Dataset {
     }
 
     pub fn held(rows: Matrix, labels: Vec<u32>) -> Self {
-        Self { width: rows.width, shard_rows: labels.len().max(1), labels, storage: Storage::Held(rows) }
+        Self {
+            width: rows.width,
+            shard_rows: labels.len().max(1),
+            copies: vec![1; labels.len()],
+            labels,
+            storage: Storage::Held(rows),
+        }
     }
 
     pub fn encode(rows: &Selection, deriver: &Deriver, encoder: &Encoder) -> Result<Self> {
@@ -59,7 +67,10 @@ impl Dataset {
                 values[rank * width..][..width].copy_from_slice(row);
                 Ok(())
             })?;
-            return Ok(Self::held(Matrix { values, width }, rows.labels.clone()));
+            return Ok(Self {
+                copies: rows.copies.clone(),
+                ..Self::held(Matrix { values, width }, rows.labels.clone())
+            });
         }
         let create = |_| tempfile::tempfile_in(&resources::get().temp_dir).map(BufWriter::new);
         let mut files =
@@ -72,7 +83,13 @@ impl Dataset {
             .into_iter()
             .map(|file| file.into_inner().map_err(|error| spill_error(error.into_error())))
             .collect::<Result<_>>()?;
-        Ok(Self { width, labels: rows.labels.clone(), shard_rows, storage: Storage::Spilled(files) })
+        Ok(Self {
+            width,
+            labels: rows.labels.clone(),
+            copies: rows.copies.clone(),
+            shard_rows,
+            storage: Storage::Spilled(files),
+        })
     }
 
     pub fn shards(&self) -> usize {

@@ -19,6 +19,8 @@ pub struct Selection {
     pub classes: Vec<(String, usize)>,
     /// The class of each place.
     pub labels: Vec<u32>,
+    /// The rows that each place stands for.
+    pub copies: Vec<u32>,
     /// The rows that could have been used, had there been no cap.
     pub available: usize,
 }
@@ -48,12 +50,16 @@ impl Selection {
                 .map(|class| (class.clone(), strata.0.remove(&class).unwrap_or_default()))
                 .collect();
         }
+        let mut copies = vec![1; spool.rows()];
         if rules.distinct {
             // Balancing repeats a row on purpose.
             let synthetic = synthetic(&spool)?;
             strata.0.values_mut().for_each(|members| {
                 members.dedup_by(|next, kept| {
-                    next.key == kept.key && !synthetic[next.row as usize] && !synthetic[kept.row as usize]
+                    let is_copy =
+                        next.key == kept.key && !synthetic[next.row as usize] && !synthetic[kept.row as usize];
+                    copies[kept.row as usize] += u32::from(is_copy);
+                    is_copy
                 })
             });
         }
@@ -72,7 +78,15 @@ impl Selection {
         let mut ranks = vec![LEFT_OUT; spool.rows()];
         order.iter().zip(0..).for_each(|(&(.., row), rank)| ranks[row as usize] = rank);
         let classes = strata.labelled().map(|(class, members)| (class.to_owned(), members.len())).collect();
-        Ok(Self { spool, ranks, classes, labels: order.iter().map(|&(_, class, _)| class).collect(), available })
+        let copies = order.iter().map(|&(.., row)| copies[row as usize]).collect();
+        Ok(Self {
+            spool,
+            ranks,
+            classes,
+            copies,
+            labels: order.iter().map(|&(_, class, _)| class).collect(),
+            available,
+        })
     }
 
     /// The selected rows as they are stored, each with its place in the order.

@@ -131,5 +131,7 @@ pub fn refuse_stray(input: &Input, layout: &Layout, names: &[String], only_flows
 
 fn is_document(path: &str) -> bool {
     let name = path.rsplit('/').next().unwrap_or_default().to_lowercase();
-    name.ends_with(".md") || ["readme", "license", "licence"].contains(&name.trim_end_matches(".txt"))
+    name.ends_with(".md")
+        || name.ends_with(".names")
+        || ["readme", "license", "licence"].contains(&name.trim_end_matches(".txt"))
 }

@@ -20,6 +20,7 @@ use super::targets::{self, Target, Want};
 use super::text::times::Clock;
 use super::{DateOrder, Options};
 use crate::error::{Error, Result};
+use crate::lake::constant;
 use crate::lake::system::timestamp;
 
 /// `row_id` is a file's number times this, plus the record's position.
@@ -120,8 +121,8 @@ impl Shape {
         let ids: Int64Array =
             positions.iter().map(|position| (origin.number * POSITIONS + position) as i64).collect::<Vec<_>>().into();
         all.insert("row_id".to_owned(), (Arc::new(ids), Role::Identity));
-        all.insert("source_file".to_owned(), (repeated(&origin.file), Role::Identity));
-        all.insert("sensor".to_owned(), (repeated(&origin.sensor), Role::Identity));
+        all.insert("source_file".to_owned(), (constant::column(&origin.file, positions.len()), Role::Identity));
+        all.insert("sensor".to_owned(), (constant::column(&origin.sensor, positions.len()), Role::Identity));
         self.assemble(&all)
     }
 

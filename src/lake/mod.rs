@@ -1,5 +1,6 @@
 //! Parquet tables and model bundles, with atomic commits.
 
+pub mod constant;
 pub mod manifest;
 pub mod provider;
 pub mod registry;

@@ -4,16 +4,20 @@ use std::hash::Hash;
 use std::io;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use datafusion::arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
+use datafusion::arrow::compute::cast;
 use datafusion::arrow::datatypes::{DataType, Float32Type, Float64Type, SchemaRef};
 use datafusion::common::HashSet;
 use datafusion::parquet::arrow::ArrowWriter;
 use datafusion::parquet::arrow::arrow_writer::{ArrowColumnChunk, compute_leaves};
 use datafusion::parquet::basic::{Compression, Encoding, ZstdLevel};
+use datafusion::parquet::column::writer::ColumnCloseResult;
 use datafusion::parquet::file::properties::{EnabledStatistics, WriterProperties, WriterPropertiesBuilder};
 use datafusion::parquet::file::writer::SerializedFileWriter;
 use datafusion::parquet::schema::types::ColumnPath;
 
+use super::constant;
 use crate::error::Result;
 
 /// Large enough to compress well, and small enough that a few at once stay in the cache.
@@ -24,15 +28,20 @@ const BYTES: usize = 24 << 20;
 const SAMPLE: usize = 256;
 
 pub struct RowGroup {
-    columns: Vec<ArrowColumnChunk>,
+    columns: Vec<Chunk>,
     pub rows: usize,
+}
+
+enum Chunk {
+    Encoded(ArrowColumnChunk),
+    Constant(Bytes, ColumnCloseResult),
 }
 
 fn properties() -> WriterPropertiesBuilder {
     WriterProperties::builder()
         .set_compression(Compression::ZSTD(ZstdLevel::default()))
         .set_statistics_enabled(EnabledStatistics::Chunk)
-        .set_column_statistics_enabled("source_file".into(), EnabledStatistics::None)
+        .set_offset_index_disabled(true)
         .set_data_page_row_count_limit(ROWS)
         .set_write_batch_size(8192)
 }
@@ -46,30 +55,50 @@ impl RowGroup {
     pub fn encode(schema: &SchemaRef, batches: &[RecordBatch]) -> Result<Self> {
         let mut properties = properties();
         for (field, column) in schema.fields().iter().zip(batches.first().map_or(&[][..], RecordBatch::columns)) {
+            let path = ColumnPath::from(field.name().as_str());
+            // The least and the greatest of other text seldom let a query skip a row group, and cost two comparisons a row.
+            if *field.data_type() == DataType::Utf8 && !matches!(field.name().as_str(), "sensor" | "split") {
+                properties = properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
+            }
             if let Some(encoding) = direct_encoding(column) {
-                let path = ColumnPath::from(field.name().as_str());
                 properties =
                     properties.set_column_dictionary_enabled(path.clone(), false).set_column_encoding(path, encoding);
             }
         }
-        let (_, factory) =
+        let (file, factory) =
             ArrowWriter::try_new(io::sink(), Arc::clone(schema), Some(properties.build()))?.into_serialized_writer()?;
         let mut writers = factory.create_column_writers(0)?.into_iter();
-        let mut columns = Vec::new();
+        let (mut columns, rows) = (Vec::new(), batches.iter().map(RecordBatch::num_rows).sum());
         for (i, field) in schema.fields().iter().enumerate() {
-            let mut leaves =
-                batches.iter().map(|batch| compute_leaves(field, batch.column(i))).collect::<Result<Vec<_>, _>>()?;
+            let mut constants = batches.iter().map(|batch| constant::value(batch.column(i)));
+            if let Some(value) = constants.next().flatten().filter(|first| constants.all(|other| other == Some(first)))
+                && *field.data_type() == DataType::Utf8
+                && field.is_nullable()
+            {
+                let (bytes, close) = constant::encode(file.schema_descr().column(columns.len()), value, rows)?;
+                columns.push(Chunk::Constant(bytes, close));
+                writers.next();
+                continue;
+            }
+            let leaves = batches.iter().map(|batch| match constant::value(batch.column(i)) {
+                Some(_) => compute_leaves(field, &cast(batch.column(i), field.data_type())?),
+                None => compute_leaves(field, batch.column(i)),
+            });
+            let mut leaves = leaves.collect::<Result<Vec<_>, _>>()?;
             for (leaf, mut writer) in (0..leaves.first().map_or(0, Vec::len)).zip(&mut writers) {
                 leaves.iter_mut().try_for_each(|leaves| writer.write(&leaves[leaf]))?;
-                columns.push(writer.close()?);
+                columns.push(Chunk::Encoded(writer.close()?));
             }
         }
-        Ok(Self { columns, rows: batches.iter().map(RecordBatch::num_rows).sum() })
+        Ok(Self { columns, rows })
     }
 
     pub fn append_to<W: io::Write + Send>(self, file: &mut SerializedFileWriter<W>) -> Result<()> {
         let mut group = file.next_row_group()?;
-        self.columns.into_iter().try_for_each(|column| column.append_to_row_group(&mut group))?;
+        self.columns.into_iter().try_for_each(|column| match column {
+            Chunk::Encoded(chunk) => chunk.append_to_row_group(&mut group),
+            Chunk::Constant(bytes, close) => group.append_column(&bytes, close),
+        })?;
         group.close()?;
         Ok(())
     }

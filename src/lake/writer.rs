@@ -13,6 +13,7 @@ use object_store::buffered::BufWriter;
 use tokio::io::AsyncWriteExt;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::constant;
 use super::manifest::{DataFile, Partition, hex};
 use super::row_groups::{self, RowGroup};
 use super::store::Store;
@@ -84,6 +85,7 @@ impl TableWriter {
     fn split(&self, batch: &RecordBatch) -> BTreeMap<Partition, Vec<u32>> {
         const DAY: i64 = 86_400_000_000;
         let sensors = batch.column_by_name("sensor").and_then(|sensors| sensors.as_string_opt::<i32>());
+        let only_sensor = batch.column_by_name("sensor").and_then(|sensors| constant::value(sensors));
         let times = batch
             .column_by_name("ts")
             .filter(|ts| matches!(ts.data_type(), DataType::Timestamp(TimeUnit::Microsecond, _)));
@@ -103,7 +105,7 @@ impl TableWriter {
         let mut split: BTreeMap<Partition, Vec<u32>> = BTreeMap::new();
         for ((day, sensor), rows) in keyed {
             let date = day.and_then(|day| NaiveDate::from_epoch_days(day.try_into().ok()?));
-            let mut partition = Partition { sensor: sensor.map(str::to_owned), date };
+            let mut partition = Partition { sensor: sensor.or(only_sensor).map(str::to_owned), date };
             if known.len() >= MOST_PARTITIONS && !known.contains(&partition) {
                 partition = Partition::default();
             }

@@ -15,6 +15,7 @@ use flowsieve_udfs::roles::{Role, Traits};
 use crate::error::Result;
 use crate::ingest::layout::Bytes;
 use crate::ingest::shape::{Origin, POSITIONS};
+use crate::lake::constant;
 
 /// The files of a stream, by their numbers.
 pub type Origins = BTreeMap<u64, Origin>;
@@ -59,20 +60,12 @@ impl Columns {
         let mut ids = BinaryBuilder::with_capacity(tuples.len(), tuples.len() * 30);
         tuples.iter().for_each(|tuple| ids.append_option(tuple.community_id(0)));
         self.add("community_id", Arc::new(StringArray::try_from_binary(ids.finish())?));
-        let (mut files, mut sensors) = (StringBuilder::new(), StringBuilder::new());
         let number = |id: &i64| *id as u64 / POSITIONS;
-        for rows in row_ids.chunk_by(|a, b| number(a) == number(b)) {
-            match origins.get(&number(&rows[0])) {
-                Some(origin) => {
-                    files.append_value_n(&origin.file, rows.len());
-                    sensors.append_value_n(&origin.sensor, rows.len());
-                }
-                None => [&mut files, &mut sensors].into_iter().for_each(|names| names.append_nulls(rows.len())),
-            }
-        }
+        let runs = row_ids.chunk_by(|a, b| number(a) == number(b));
+        let runs: Vec<_> = runs.map(|rows| (origins.get(&number(&rows[0])), rows.len())).collect();
         self.add("row_id", Arc::new(Int64Array::from(row_ids)));
-        self.add("source_file", Arc::new(files.finish()));
-        self.add("sensor", Arc::new(sensors.finish()));
+        self.add("source_file", named(&runs, |origin| &origin.file));
+        self.add("sensor", named(&runs, |origin| &origin.sensor));
         Ok(RecordBatch::try_new(Arc::new(Schema::new(self.fields)), self.arrays)?)
     }
 }
@@ -93,4 +86,17 @@ pub fn addresses(addresses: impl ExactSizeIterator<Item = Address>) -> Result<Ar
         column.append_value(&text);
     }
     Ok(Arc::new(StringArray::try_from_binary(column.finish())?))
+}
+
+/// A column from runs of rows that each have one origin.
+fn named(runs: &[(Option<&Origin>, usize)], name: fn(&Origin) -> &String) -> ArrayRef {
+    let mut names = runs.iter().map(|(origin, _)| origin.map(name));
+    match names.next().flatten().filter(|first| names.all(|other| other == Some(first))) {
+        Some(only) => constant::column(only, runs.iter().map(|(_, rows)| rows).sum()),
+        None => Arc::new(
+            runs.iter()
+                .flat_map(|(origin, rows)| std::iter::repeat_n(origin.map(name), *rows))
+                .collect::<StringArray>(),
+        ),
+    }
 }

@@ -4,9 +4,10 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{
-    ArrayRef, Float64Array, Int64Array, NullArray, StringBuilder, TimestampMicrosecondArray,
+    ArrayRef, BinaryArray, BooleanBufferBuilder, Float64Array, Int64Array, NullArray, StringArray,
+    TimestampMicrosecondArray,
 };
-use datafusion::arrow::buffer::NullBuffer;
+use datafusion::arrow::buffer::{Buffer, NullBuffer, OffsetBuffer};
 use datafusion::arrow::datatypes::DataType;
 
 use super::numbers::{self, is_missing};
@@ -72,19 +73,24 @@ pub struct Builder {
     want: Want,
     /// Numbers and times.
     words: Vec<u64>,
-    null_rows: Vec<usize>,
-    text: StringBuilder,
+    null_rows: Vec<u32>,
+    /// The cells of text, not yet checked for UTF-8, and the start of each and the end of the last.
+    text: Vec<u8>,
+    offsets: Vec<i32>,
 }
 
 impl Builder {
     pub fn new(reading: Reading, want: Want, rows: usize) -> Self {
         let (words, texts) = if reading == Reading::Text { (0, rows) } else { (rows, 0) };
+        let mut offsets = Vec::with_capacity(texts + 1);
+        offsets.push(0);
         Self {
             reading,
             want,
             words: Vec::with_capacity(words),
             null_rows: Vec::new(),
-            text: StringBuilder::with_capacity(texts, texts * 8),
+            text: Vec::with_capacity(texts * 8),
+            offsets,
         }
     }
 
@@ -108,6 +114,18 @@ impl Builder {
                     numbers::quick_real(rest, length, mark).map(f64::to_bits)
                 });
             }
+            Reading::Text => {
+                for (start, end) in cells {
+                    let is_bare = |byte: &u8| *byte > b' ' && *byte != quote;
+                    match &bytes[start..end] {
+                        cell @ [first, .., last] if is_bare(first) && is_bare(last) => {
+                            append(&mut self.text, &bytes[start..], cell.len());
+                            self.offsets.push(self.text.len() as i32);
+                        }
+                        cell => self.push_text(&unquote(cell, quote)),
+                    }
+                }
+            }
             _ => self.extend_with(bytes, cells, quote, clock, unfit, |_, _| None),
         }
     }
@@ -125,45 +143,74 @@ impl Builder {
         for (index, (start, end)) in cells.enumerate() {
             match quick(&bytes[start..], end - start) {
                 Some(word) => self.words.push(word),
+                None if matches!(bytes[start..end], [] | [b'-']) => self.push_null(),
                 None if self.push(&unquote(&bytes[start..end], quote), clock) => {}
                 None => unfit(index),
             }
         }
     }
 
+    #[inline]
+    fn push_null(&mut self) {
+        self.null_rows.push(self.words.len() as u32);
+        self.words.push(0);
+    }
+
+    #[inline]
+    fn push_text(&mut self, cell: &[u8]) {
+        match cell {
+            b"" | b"-" | b"?" => self.null_rows.push(self.offsets.len() as u32 - 1),
+            text => self.text.extend_from_slice(text),
+        }
+        self.offsets.push(self.text.len() as i32);
+    }
+
     /// Adds an unquoted cell. If the reading cannot hold it, adds NULL and returns false.
     pub fn push(&mut self, cell: &[u8], clock: &Clock) -> bool {
         if self.reading == Reading::Text {
-            match cell {
-                b"" | b"-" | b"?" => self.text.append_null(),
-                text => self.text.append_value(
-                    std::str::from_utf8(text).map_or_else(|_| String::from_utf8_lossy(text), Cow::Borrowed),
-                ),
-            }
+            self.push_text(cell);
             return true;
         }
         let word = self.reading.bits(cell.trim_ascii(), self.want, clock);
-        if word.is_none() {
-            self.null_rows.push(self.words.len());
+        match word {
+            Some(word) => self.words.push(word),
+            None => self.push_null(),
         }
-        self.words.push(word.unwrap_or(0));
         word.is_some() || is_missing(cell.trim_ascii())
     }
 
-    pub fn finish(mut self) -> ArrayRef {
-        let rows = self.words.len();
+    pub fn finish(self) -> ArrayRef {
+        let rows = self.words.len() + self.offsets.len() - 1;
         let nulls = (!self.null_rows.is_empty()).then(|| {
-            let mut valid = vec![true; rows];
-            self.null_rows.iter().for_each(|&row| valid[row] = false);
-            NullBuffer::from(valid)
+            let mut valid = BooleanBufferBuilder::new(rows);
+            valid.append_n(rows, true);
+            self.null_rows.iter().for_each(|&row| valid.set_bit(row as usize, false));
+            NullBuffer::new(valid.finish())
         });
-        let words = datafusion::arrow::buffer::Buffer::from_vec(self.words);
+        let words = Buffer::from_vec(self.words);
         match self.reading {
             Reading::Empty => Arc::new(NullArray::new(rows)),
             Reading::Whole(_) => Arc::new(Int64Array::new(words.into(), nulls)),
             Reading::Real(_) => Arc::new(Float64Array::new(words.into(), nulls)),
             Reading::Time(_) => Arc::new(TimestampMicrosecondArray::new(words.into(), nulls).with_timezone("UTC")),
-            Reading::Text => Arc::new(self.text.finish()),
+            Reading::Text => {
+                let cells =
+                    BinaryArray::new(OffsetBuffer::new(self.offsets.into()), Buffer::from_vec(self.text), nulls);
+                let lossy = |_| cells.iter().map(|cell| cell.map(String::from_utf8_lossy)).collect();
+                Arc::new(StringArray::try_from_binary(cells.clone()).unwrap_or_else(lossy))
+            }
         }
+    }
+}
+
+/// Appends the first `length` bytes of `rest`. A copy of a fixed length needs no call.
+#[inline(always)]
+pub fn append(to: &mut Vec<u8>, rest: &[u8], length: usize) {
+    match rest.first_chunk::<32>().filter(|_| length <= 32) {
+        Some(more) => {
+            to.extend_from_slice(more);
+            to.truncate(to.len() - 32 + length);
+        }
+        None => to.extend_from_slice(&rest[..length]),
     }
 }

@@ -32,7 +32,7 @@ pub fn chunks<'a>(
 ) -> impl Iterator<Item = Result<Chunk>> + Send {
     let resources = resources::get();
     // A thread holds a chunk, its columns, and their encoding.
-    let size = (resources.memory / resources.threads / 32).clamp(4 << 20, 16 << 20);
+    let size = (resources.memory / resources.threads / 32).clamp(4 << 20, 8 << 20);
     let (mut rest, mut line, mut header, mut ended) = (Vec::new(), dialect.first_line, dialect.start, false);
     std::iter::from_fn(move || {
         if ended {

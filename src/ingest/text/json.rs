@@ -9,6 +9,7 @@ use datafusion::common::HashMap;
 use indexmap::IndexSet;
 use memchr::memchr2;
 
+use super::cells::append;
 use crate::ingest::shape::MOST_COLUMNS;
 
 /// Far above what any log nests.
@@ -18,10 +19,39 @@ type Fault = &'static str;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Value<'a> {
-    /// A number, a flag, or a string without its quotes. Empty for null.
-    Plain(&'a [u8]),
+    /// A number, a flag, or a string without its quotes: the line from there on, and its length. Empty for null.
+    Plain(&'a [u8], usize),
     /// A string with escapes, or an array.
     Json(&'a [u8]),
+}
+
+const NULL: Value = Value::Plain(&[0; 32], 0);
+
+/// `"name":` and the mask of its bytes, which matches nothing if it is too long.
+struct Spelling {
+    bytes: [u128; 2],
+    mask: [u128; 2],
+    length: usize,
+}
+
+impl Spelling {
+    fn new(name: &str) -> Self {
+        let written = format!("\"{name}\":");
+        let words =
+            |byte: &dyn Fn(usize) -> u8| [0, 16].map(|at| u128::from_le_bytes(std::array::from_fn(|i| byte(at + i))));
+        let bytes = words(&|i| written.as_bytes().get(i).copied().unwrap_or(0));
+        Self {
+            bytes,
+            mask: words(&|i| if i < written.len() && written.len() <= 32 { 0xff } else { 0 }),
+            length: written.len(),
+        }
+    }
+
+    #[inline(always)]
+    fn begins(&self, text: &[u8; 32]) -> bool {
+        let halves = text.as_chunks::<16>().0;
+        (0..2).fold(true, |same, i| same & (u128::from_le_bytes(halves[i]) & self.mask[i] == self.bytes[i]))
+    }
 }
 
 /// Whether most of the first lines are objects.
@@ -34,7 +64,7 @@ pub fn is_lines(head: &[u8]) -> bool {
 
 /// Sorts the values of one object after another into known columns.
 pub struct Objects<'a> {
-    names: &'a [String],
+    spellings: Vec<Spelling>,
     columns: HashMap<&'a [u8], usize>,
     values: Vec<Value<'a>>,
     path: Vec<u8>,
@@ -47,12 +77,13 @@ pub struct Objects<'a> {
 impl<'a> Objects<'a> {
     pub fn new(names: &'a [String]) -> Self {
         let columns = names.iter().enumerate().map(|(column, name)| (name.as_bytes(), column)).collect();
-        Self { names, columns, values: Vec::new(), path: Vec::new(), expected: 0, unknown: Vec::new() }
+        let spellings = names.iter().map(|name| Spelling::new(name)).collect();
+        Self { spellings, columns, values: Vec::new(), path: Vec::new(), expected: 0, unknown: Vec::new() }
     }
 
     pub fn read(&mut self, line: &'a [u8]) -> Result<(), Fault> {
         self.values.clear();
-        self.values.resize(self.names.len(), Value::Plain(b""));
+        self.values.resize(self.spellings.len(), NULL);
         self.path.clear();
         self.unknown.clear();
         self.expected = 0;
@@ -68,11 +99,22 @@ impl<'a> Objects<'a> {
     #[inline]
     pub fn cell(&self, column: usize) -> Cow<'a, [u8]> {
         match self.values[column] {
-            Value::Plain(text) => Cow::Borrowed(text),
+            Value::Plain(rest, length) => Cow::Borrowed(&rest[..length]),
             Value::Json(json) => serde_json::from_slice::<String>(json)
                 .or_else(|_| serde_json::from_slice::<Vec<String>>(json).map(|words| words.join(",")))
                 .map_or(Cow::Borrowed(json), |text| Cow::Owned(text.into_bytes())),
         }
+    }
+
+    /// Appends each cell and one more byte to `cells`, and where that ends to `bounds`.
+    pub fn write_cells(&self, cells: &mut Vec<u8>, bounds: &mut Vec<u32>) {
+        bounds.extend(self.values.iter().enumerate().map(|(column, value)| {
+            match *value {
+                Value::Plain(rest, length) => append(cells, rest, length + 1),
+                Value::Json(_) => cells.extend(self.cell(column).iter().chain(b",")),
+            }
+            cells.len() as u32
+        }));
     }
 
     /// Adds the last object's keys that are no columns, up to one more than a table may have.
@@ -94,37 +136,47 @@ impl<'a> Objects<'a> {
         if cursor.take(b'}') {
             return Ok(());
         }
-        let parent = self.path.len();
         loop {
-            let (key, _) = cursor.string()?;
-            cursor.take(b':').then_some(()).ok_or_else(|| cursor.fault())?;
-            if cursor.peek() == Some(b'{') {
-                self.path.extend(key.iter().chain(b"."));
-                self.object(cursor, depth + 1)?;
-            } else {
-                let value = cursor.value()?;
-                self.put(key, value);
+            match self.foreseen(cursor).filter(|_| depth == 0) {
+                Some(column) => {
+                    cursor.at += self.spellings[column].length;
+                    (self.values[column], self.expected) = (cursor.value()?, column + 1);
+                }
+                None => self.member(cursor, depth)?,
             }
-            self.path.truncate(parent);
             if !cursor.take(b',') {
                 return cursor.take(b'}').then_some(()).ok_or_else(|| cursor.fault());
             }
         }
     }
 
-    #[inline]
-    fn put(&mut self, key: &[u8], value: Value<'a>) {
-        let path = if self.path.is_empty() {
-            key
+    /// The column of the next key, if it is one of the few that are likely to come next, and holds no object.
+    #[inline(always)]
+    fn foreseen(&self, cursor: &mut Cursor) -> Option<usize> {
+        cursor.peek();
+        let (text, after) =
+            (cursor.line[cursor.at..].first_chunk()?, |column: usize| cursor.at + self.spellings[column].length);
+        let column =
+            (self.expected..self.spellings.len()).take(5).find(|&column| self.spellings[column].begins(text))?;
+        let value = cursor.line[after(column)..].trim_ascii_start();
+        (value.first() != Some(&b'{')).then_some(column)
+    }
+
+    fn member(&mut self, cursor: &mut Cursor<'a>, depth: usize) -> Result<(), Fault> {
+        let (parent, (key, length, _)) = (self.path.len(), cursor.string()?);
+        self.path.extend_from_slice(&key[..length]);
+        cursor.take(b':').then_some(()).ok_or_else(|| cursor.fault())?;
+        if cursor.peek() == Some(b'{') {
+            self.path.push(b'.');
+            self.object(cursor, depth + 1)?;
         } else {
-            self.path.extend(key);
-            &self.path
-        };
-        let is_expected = self.names.get(self.expected).is_some_and(|name| name.as_bytes() == path);
-        match if is_expected { Some(self.expected) } else { self.columns.get(path).copied() } {
-            Some(column) => (self.values[column], self.expected) = (value, column + 1),
-            None => self.unknown.extend(path.iter().chain(b"\n")),
+            match (cursor.value()?, self.columns.get(self.path.as_slice())) {
+                (value, Some(&column)) => (self.values[column], self.expected) = (value, column + 1),
+                (_, None) => self.unknown.extend(self.path.iter().chain(b"\n")),
+            }
         }
+        self.path.truncate(parent);
+        Ok(())
     }
 }
 
@@ -156,16 +208,16 @@ impl<'a> Cursor<'a> {
         if self.at >= self.line.len() { "the JSON object is cut short" } else { "the line is not valid JSON" }
     }
 
-    /// What is between the quotes, and whether it has escapes.
+    /// The line after the opening quote, the length up to the closing one, and whether that has escapes.
     #[inline(always)]
-    fn string(&mut self) -> Result<(&'a [u8], bool), Fault> {
+    fn string(&mut self) -> Result<(&'a [u8], usize, bool), Fault> {
         self.take(b'"').then_some(()).ok_or_else(|| self.fault())?;
         let (start, mut escaped) = (self.at, false);
         loop {
-            let found = self.line.get(self.at..).and_then(|rest| memchr2(b'"', b'\\', rest));
+            let found = self.line.get(self.at..).and_then(|rest| first_of(rest, [b'"', b'\\']));
             self.at += found.ok_or("the JSON object is cut short")? + 1;
             if self.line[self.at - 1] == b'"' {
-                return Ok((&self.line[start..self.at - 1], escaped));
+                return Ok((&self.line[start..], self.at - 1 - start, escaped));
             }
             (self.at, escaped) = (self.at + 1, true);
         }
@@ -175,9 +227,9 @@ impl<'a> Cursor<'a> {
     fn value(&mut self) -> Result<Value<'a>, Fault> {
         let (first, start) = (self.peek(), self.at);
         match first {
-            Some(b'"') => self.string().map(|(text, escaped)| match escaped {
+            Some(b'"') => self.string().map(|(rest, length, escaped)| match escaped {
                 true => Value::Json(&self.line[start..self.at]),
-                false => Value::Plain(text),
+                false => Value::Plain(rest, length),
             }),
             Some(b'[') => {
                 let mut values = serde_json::Deserializer::from_slice(&self.line[start..]).into_iter();
@@ -187,18 +239,38 @@ impl<'a> Cursor<'a> {
                 Ok(Value::Json(&self.line[start..self.at]))
             }
             _ => {
-                let is_part = |byte: &&u8| byte.is_ascii_alphanumeric() || matches!(byte, b'.' | b'-' | b'+');
-                self.at += self.line[start..].iter().take_while(is_part).count();
-                match &self.line[start..self.at] {
-                    b"null" => Ok(Value::Plain(b"")),
-                    word @ ([b'0'..=b'9' | b'-', ..] | b"true" | b"false" | b"NaN" | b"Infinity") => {
-                        Ok(Value::Plain(word))
-                    }
+                let rest = &self.line[start..];
+                self.at += first_of(rest, [b',', b'}']).unwrap_or(rest.len());
+                match self.line[start..self.at].trim_ascii_end() {
+                    _ if self.at == self.line.len() => Err(self.fault()),
+                    word @ ([b'0'..=b'9']
+                    | [b'0'..=b'9' | b'-', .., b'0'..=b'9']
+                    | b"true"
+                    | b"false"
+                    | b"NaN"
+                    | b"Infinity"
+                    | b"-Infinity") => Ok(Value::Plain(rest, word.len())),
+                    b"null" => Ok(NULL),
                     _ => Err(self.fault()),
                 }
             }
         }
     }
+}
+
+/// Where the first of two bytes is. Most values are too short to pay for a call.
+#[inline(always)]
+fn first_of(text: &[u8], [a, b]: [u8; 2]) -> Option<usize> {
+    const ONES: u64 = u64::MAX / 255;
+    let zeros = |word: u64| word.wrapping_sub(ONES) & !word & ONES << 7;
+    let (words, _) = text.as_chunks::<8>();
+    for (nth, word) in words.iter().take(4).map(|word| u64::from_le_bytes(*word)).enumerate() {
+        let found = zeros(word ^ (ONES * u64::from(a))) | zeros(word ^ (ONES * u64::from(b)));
+        if found != 0 {
+            return Some(8 * nth + found.trailing_zeros() as usize / 8);
+        }
+    }
+    memchr2(a, b, text)
 }
 
 #[cfg(test)]

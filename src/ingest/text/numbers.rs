@@ -57,7 +57,7 @@ pub fn quick_whole(rest: &[u8], length: usize) -> Option<i64> {
 #[inline(always)]
 pub fn quick_real(rest: &[u8], length: usize, mark: u8) -> Option<f64> {
     const ONES: u128 = u128::MAX / 255;
-    let (negative, word, count) = unsigned(rest, length)?;
+    let Some((negative, word, count)) = unsigned(rest, length) else { return long_real(&rest[..length], mark) };
     let marks = word ^ (ONES * u128::from(mark));
     let point = (((marks.wrapping_sub(ONES) & !marks & ONES << 7).trailing_zeros() / 8) as usize).min(count);
     let before = (1_u128 << (8 * point)) - 1;
@@ -67,6 +67,12 @@ pub fn quick_real(rest: &[u8], length: usize, mark: u8) -> Option<f64> {
     }
     let value = digits(word & before | (word >> 8) & !before, all)? as i64 as f64 / POWERS[(all - point) & 15];
     Some(if negative { -value } else { value })
+}
+
+/// Such as seconds since 1970 with their microseconds. A greater number may be an identifier.
+fn long_real(cell: &[u8], mark: u8) -> Option<f64> {
+    let is_plain = mark == b'.' && matches!(cell, [b'1'..=b'9', .., b'0'..=b'9'] | [b'0', b'.', .., b'0'..=b'9']);
+    is_plain.then(|| fast_float2::parse(cell).ok()).flatten().filter(|real: &f64| *real < 9e15)
 }
 
 /// Whether a cell stands for no value, or for one that is not finite.

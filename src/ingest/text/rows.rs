@@ -99,11 +99,7 @@ impl<'a> Rows<'a> {
             self.block.push(Record { line, first: splitter.bounds.len(), cells: self.dialect.names.len() });
             self.written.push(written);
             splitter.bounds.push(cells.len() as u32);
-            for column in 0..self.dialect.names.len() {
-                cells.extend_from_slice(&objects.cell(column));
-                cells.push(b'\t');
-                splitter.bounds.push(cells.len() as u32);
-            }
+            objects.write_cells(cells, &mut splitter.bounds);
         }
     }
 

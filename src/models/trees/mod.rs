@@ -155,13 +155,15 @@ fn bin(
     let (matrix, labels) = rows.shard(0)?;
     let (binned, targets) = (Binned::new(&matrix, like, resources::get().threads)?, targets(labels));
     binned.set(c"label", &targets, targets.len() / labels.len())?;
+    // Where equal features have different labels, only their counts say which is the likelier.
+    let mut weights: Vec<f32> = rows.copies[..labels.len()].iter().map(|&copies| copies as f32).collect();
     if class_weights {
-        let mut counts = vec![0_usize; labels.iter().max().map_or(0, |&last| last as usize + 1)];
-        labels.iter().for_each(|&label| counts[label as usize] += 1);
-        let weights: Vec<f32> =
-            labels.iter().map(|&label| labels.len() as f32 / (counts.len() * counts[label as usize]) as f32).collect();
-        binned.set(c"weight", &weights, 1)?;
+        let mut totals = vec![0.0; labels.iter().max().map_or(0, |&last| last as usize + 1)];
+        labels.iter().zip(&weights).for_each(|(&label, &weight)| totals[label as usize] += f64::from(weight));
+        let mean = totals.iter().sum::<f64>() / totals.len() as f64;
+        labels.iter().zip(&mut weights).for_each(|(&label, weight)| *weight *= (mean / totals[label as usize]) as f32);
     }
+    binned.set(c"weight", &weights, 1)?;
     Ok(binned)
 }
 
