@@ -1,24 +1,46 @@
 # An incident list, for the `label` stage.
-signature: [start|start_time|begin|from, end|end_time|stop|until|to, ip|address|network|host|cidr|ip_address, label|class|type]
+signature:
+  - start|start_time|begin|from|first_seen
+  - end|end_time|stop|until|to|last_time|last_seen
+  - ip|address|network|host|cidr|ip_address|attacker|src_ip|source_ip
+  - label|class|type|attack|attack_category
 flows: false
-labels: [label, class, type]
+# The flows of a lost incident could be called benign.
+strict: true
+labels: [label, class, type, attack, attack_category]
 columns:
-  start: { type: time }
-  start_time: { name: start, type: time }
-  begin: { name: start, type: time }
-  from: { name: start, type: time }
-  end: { type: end_time }
-  end_time: { name: end, type: end_time }
-  stop: { name: end, type: end_time }
-  until: { name: end, type: end_time }
-  to: { name: end, type: end_time }
-  ip: { type: text }
-  address: { name: ip, type: text }
-  network: { name: ip, type: text }
-  host: { name: ip, type: text }
-  cidr: { name: ip, type: text }
-  ip_address: { name: ip, type: text }
-  peer: { type: text }
-  port: { type: text }
-  ports: { name: port, type: text }
-  dst_port: { name: port, type: text }
+  start: &start { name: start, type: time }
+  start_time: *start
+  begin: *start
+  from: *start
+  first_seen: *start
+  end: &end { name: end, type: end_time }
+  end_time: *end
+  stop: *end
+  until: *end
+  to: *end
+  last_time: *end
+  last_seen: *end
+  ip: &ip { name: ip, type: text }
+  address: *ip
+  network: *ip
+  host: *ip
+  cidr: *ip
+  ip_address: *ip
+  attacker: *ip
+  src_ip: *ip
+  source_ip: *ip
+  peer: &peer { name: peer, type: text }
+  peer_ip: *peer
+  victim: *peer
+  target: *peer
+  dst_ip: *peer
+  dest_ip: *peer
+  destination_ip: *peer
+  port: &port { name: port, type: text }
+  ports: *port
+  port_s: *port
+  dst_port: *port
+  dport: *port
+  dest_port: *port
+  destination_port: *port

@@ -19,4 +19,7 @@ columns:
   sas: { name: src_as, role: identity }
   das: { name: dst_as, role: identity }
   ra: { name: exporter, role: identity }
+  svln: vlan
+  dvln: { role: identity }
+  eng: { role: identity }
   exid: { role: identity }

@@ -15,12 +15,12 @@ columns:
   flow.pkts_toclient: { name: dst_packets, type: number }
   flow.bytes_toserver: { name: src_bytes, type: number }
   flow.bytes_toclient: { name: dst_bytes, type: number }
-  # It would give away the labels that alerts make.
+  # These would give away the labels that alerts make.
+  metadata.flowbits: { role: label }
   flow.alerted: { role: label }
   host: { role: identity }
   in_iface: { role: identity }
   pcap_cnt: { role: identity }
   pcap_filename: { role: identity }
-  vlan: { role: identity }
 derive:
   duration: (CAST(flow_end AS BIGINT) - CAST(ts AS BIGINT)) / 1e6

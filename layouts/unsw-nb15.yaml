@@ -15,4 +15,4 @@ columns:
   sinpkt: sintpkt
   dinpkt: dintpkt
 derive:
-  label: CASE WHEN label IS NULL THEN 'benign' WHEN label = 'Backdoors' THEN 'backdoor' ELSE label END
+  label: CASE WHEN label IS NULL AND TRY_CAST(source_label AS DOUBLE) = 0 THEN 'benign' WHEN label = 'Backdoors' THEN 'backdoor' ELSE label END

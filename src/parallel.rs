@@ -68,6 +68,17 @@ pub fn ordered<T, U: Send>(
     lock(&output).error.take().map_or(Ok(()), Err)
 }
 
+/// Maps `items` on every thread. Unlike rayon's, these may block.
+pub fn map<T: Send, U: Send>(items: Vec<T>, map: impl Fn(T) -> U + Sync) -> Result<Vec<U>> {
+    let mut mapped = Vec::new();
+    let keep = |result| {
+        mapped.push(result);
+        Ok(())
+    };
+    ordered(crate::resources::get().threads, items.into_iter().map(Ok), |item| Ok(map(item)), keep)?;
+    Ok(mapped)
+}
+
 struct OnPanic<F: Fn()>(F);
 
 impl<F: Fn()> Drop for OnPanic<F> {

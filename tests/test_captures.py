@@ -230,3 +230,64 @@ def test_a_flood_keeps_every_flow_and_spares_a_connection_on_any_number_of_threa
         ]
         summaries += flowsieve.values(f"SELECT sum(row_id % 10000000000) FROM {table} WHERE end_reason = 'evicted'")
     assert summaries[0] == summaries[1]
+
+
+def stream(first, last):
+    return pcap((second, udp(CLIENT, SERVER, bytes(400))) for second in range(first, last))
+
+
+A, B, C = stream(0, 20), stream(20, 40), stream(40, 60)
+WILD = pcap([(1e8, udp(SERVER, ("10.0.0.5", 1)))])[24:]
+# The folder at each run, and the packets of the flow's rows at the end.
+HISTORIES = {
+    "compressed while read": (
+        [{"a": A}, {"a": A, "a.gz": gzip.compress(A, 0)[:5000]}, {"a.gz": gzip.compress(A, 0), "b": B}],
+        [40],
+    ),
+    "a partial copy beside it": ([{"a": A, "a.part": A[:999]}, {"a": A, "a.part": A[:5000]}], [20]),
+    "a partial copy before it": ([{"a.part": A[:999]}, {"a": A, "a.part": A[:999]}, {"a": A, "a.part": A[:999], "b": B}], [40]),
+    "written over": ([{"a": A}, {"a": A[:5000]}, {"a": A, "b": B}], [40]),
+    "zeros filled in": ([{"a": stream(0, 15) + bytes(64)}, {"a": A}], [20]),
+    "an earlier file grows": ([{"a": A[:5000], "b": B}, {"a": A, "b": B}], [40]),
+    "a wild time between files": ([{"a": A + WILD, "b": B[:24] + WILD + B[24:]}], [40]),
+    "late": ([{"b": B}, {"a": A, "b": B}, {"a": A, "b": B, "c": C}], [20, 40]),
+}
+
+
+def become(flowsieve, files):
+    for path in (flowsieve.folder / "in").rglob("*"):
+        if path.is_file() and path.read_bytes() != files.get(path.name):
+            path.unlink()
+    for name, content in files.items():
+        if not (flowsieve.folder / "in" / name).exists():
+            flowsieve.write(f"in/{name}", content)
+
+
+FLOW = "SELECT src_packets FROM t WHERE dst_port = 80 ORDER BY ts"
+
+
+@pytest.mark.parametrize("command", [("ingest", "in", "--into", "t"), ("run", "p.yaml")], ids=["ingest", "stage"])
+@pytest.mark.parametrize("history", HISTORIES)
+def test_no_packet_is_lost_or_doubled_as_a_folder_changes(flowsieve, history, command):
+    flowsieve.write("p.yaml", "stages: { t: { ingest: { from: in } } }")
+    for files in HISTORIES[history][0]:
+        become(flowsieve, files)
+        flowsieve(*command)
+    assert flowsieve.values(FLOW) == HISTORIES[history][1]
+
+
+def test_a_stage_follows_a_capture_to_another_folder(flowsieve):
+    flowsieve.write("p.yaml", "stages: { t: { ingest: { from: in } } }")
+    for files in [{"a": A}, {"done/a": A, "b": B}]:
+        become(flowsieve, files)
+        flowsieve.run("p.yaml")
+    assert flowsieve.values(FLOW) == [20, 20]
+
+
+@pytest.mark.parametrize(("left", "rows"), [({"a": A, "b": B}, [30, 10]), ({"a": A}, [40]), ({"b": B}, [40])])
+def test_other_options_apply_only_to_a_stream_that_is_all_there(flowsieve, left, rows):
+    become(flowsieve, {"a": A, "b": B})
+    flowsieve("ingest", "in", "--into", "t")
+    become(flowsieve, left)
+    flowsieve("ingest", "./in/", "--into", "t", "--active-timeout", 30)
+    assert flowsieve.values(FLOW) == rows

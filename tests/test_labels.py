@@ -112,3 +112,17 @@ def test_random_incidents_match_as_in_a_duckdb_join(flowsieve):
                            AND ts <= "end" AND ts + duration >= start""").fetchall()
     ours = flowsieve.values("SELECT n, concat_ws(', ', label, label_conflict) FROM t WHERE label IS NOT NULL")
     assert sorted((n, int(name)) for n, names in ours for name in names.split(", ")) == sorted(joined) != []
+
+
+def test_a_list_means_the_same_as_a_table_and_no_limit_is_ignored(flowsieve):
+    incidents = "From,To,Attacker,Victim,Destination Port,Type\n#2024-03-26,2024-03-26,10.0.0.9,,,x\n"
+    incidents += "2024-03-24,2024-03-25,10.0.0.9,10.0.0.1,22,guess\n"
+    label(flowsieve, incidents)
+    assert labels(flowsieve) == ["guess", None, None, None, None]
+    flowsieve("ingest", "p/incidents.csv", "--into", "listed")
+    flowsieve("run", "p/p.yaml", "--set", "t.incidents=listed")
+    assert labels(flowsieve) == ["guess", None, None, None, None]
+    flowsieve("ingest", "p/incidents.csv", flowsieve.write("p/more.csv", incidents * 2 + "soon,,,,,x\n"), "--into", "listed", exit=5)
+    assert "could not be read" in flowsieve("run", "p/p.yaml", "--set", "t.incidents=listed", "--set", "t.unmatched=benign", exit=4).stderr
+    assert "`server_port` would be ignored" in label(flowsieve, incidents.replace("Destination", "Server"), exit=3).stderr
+    assert "`raw` has no column `alert_severity`" in label(flowsieve, incidents, exit=3, alerts="raw").stderr

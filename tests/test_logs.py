@@ -121,7 +121,7 @@ def test_nfdump_since_its_new_csv(flowsieve):
     ("layout", "cells", "label"),
     [
         ("unsw-nb15", {"srcip": "10.0.0.9", "attack_cat": " Backdoors "}, "backdoor"),
-        ("unsw-nb15", {"srcip": "10.0.0.9", "attack_cat": ""}, "benign"),
+        ("unsw-nb15", {"srcip": "10.0.0.9", "attack_cat": "", "label": "0"}, "benign"),
         ("bot-iot", {"saddr": "10.0.0.9", "category": "DDoS"}, "ddos"),
     ],
 )
@@ -172,7 +172,7 @@ def test_a_declared_layout_serves_ingest_and_the_model_trained_on_it(flowsieve):
         ("zeak", "did you mean `zeek`?"),
         ("{ columns: { a: { unit: hours } } }", "`unit` cannot be `hours`"),
         ("{ columns: { alpha: src_ip, b: dst_ip } }", "t.csv: it does not have the layout: it has no column `alpha`"),
-        ("{ derive: { c: a + z } }", "t.csv: deriving `c`"),
+        ("{ derive: { c: a + z } }", "t.csv: deriving `c` as"),
     ],
 )
 def test_a_mistake_in_a_layout_is_named(flowsieve, layout, message):
@@ -206,3 +206,13 @@ def test_damage_anywhere_in_a_log_costs_only_that_file(flowsieve, whole):
     process = flowsieve.start("ingest", "in", "--into", "t")
     assert "panicked" not in process.communicate()[1] and process.returncode in (0, 5)
     assert flowsieve.values("SELECT count(DISTINCT source_file) FROM t")[0] > 150
+
+
+def test_a_data_sets_side_files_are_passed_over_and_an_untested_class_is_named(flowsieve):
+    header = "FLOW_START_MILLISECONDS,IN_BYTES,FLOW_DURATION_MILLISECONDS,Attack\n"
+    rows = [f"{1_700_000_000_000 + n},{n},1,Benign\n1700000000000,{n + 99},1,DoS\n" for n in range(50)]
+    flowsieve.write("in/NF-BoT-IoT-v3.csv", header + "".join(rows))
+    flowsieve.write("in/NetFlow_v3_Features.csv", "Feature,Description\nIN_BYTES,Incoming bytes\n")
+    stages = flowsieve.run("bot-iot", "--until", "flows", data="in")
+    assert stages["raw"]["rows"] == 100 and "`time`" in stages["flows"]["notes"][0]
+    assert stages["flows"]["notes"][1].startswith("`dos` gets no test rows")

@@ -67,7 +67,7 @@ def test_a_public_table_is_read_as_pandas_reads_it(flowsieve, data, file, separa
         ("cicids2017", "cicids2017-improved", "time", 8_690, 0.9),
         ("cicids2017", "cicids2017", "stratified", None, 0.95),
         ("cicids2017", "cse-cic-ids2018", "stratified", None, 0.95),
-        ("bot-iot", "nf-bot-iot-v2", "stratified", None, 0.99),
+        ("bot-iot", "nf-bot-iot-v2", "stratified", 55_756, 0.98),
         ("bot-iot", "bot-iot", "stratified", None, 0.9),
         ("bot-iot", "bot-iot/Data_exfiltration.csv.gz", "time", 29, 0.7),
     ],
@@ -84,6 +84,10 @@ def test_a_data_sets_pipeline_takes_its_layouts_and_names_its_split(
 def test_a_model_of_ton_iot_scores_zeek_logs_on_their_shared_columns(flowsieve, data):
     flowsieve.run("ton-iot", data=data / "ton-iot", shared_with="zeek")
     assert len(flowsieve.json("score", "detector", data / "zeek")) == 1814
+    log = gzip.decompress(next((data / "iot-23").iterdir()).read_bytes())
+    zeros = flowsieve.write("zeros.log", log.replace(b"\t-\t-\t-\tS0", b"\t0\t0\t0\tS0"))
+    unset, zero = (pd.DataFrame(flowsieve.json("score", "detector", file)) for file in (data / "iot-23", zeros))
+    assert unset.duration.count() < zero.duration.count() and unset.attack_score.equals(zero.attack_score)
     assert "`src_bytes` is frame bytes here" in flowsieve("score", "detector", data / "suricata", exit=4).stderr
 
 

@@ -52,7 +52,8 @@ fn settings() -> String {
 }
 
 fn section(title: &str, schema: &Value) -> String {
-    let description = |schema: &Value| schema["description"].as_str().unwrap_or_default().replace('\n', " ");
+    let description =
+        |schema: &Value| schema["description"].as_str().unwrap_or_default().replace('\n', " ").replace('|', "\\|");
     let row = |(key, setting): (&String, &Value)| {
         let default = match &setting["default"] {
             _ if schema["required"].as_array().is_some_and(|required| required.contains(&key.as_str().into())) => {

@@ -6,9 +6,10 @@ use serde::Serialize;
 
 use super::Options;
 use super::input::Input;
-use super::plan::Task;
+use super::plan::Digests;
 use super::reader::{NO_FLOWS, NOT_A_TABLE, OTHER_LAYOUT, Parsed, Reader, Reject};
 use super::shape::Origin;
+use super::task::{Kind, Task};
 use crate::error::{Error, Result};
 use crate::lake::manifest::{Column, Counts, DataFile, PUBLIC, Source, Unread};
 use crate::lake::store::Store;
@@ -18,12 +19,12 @@ use crate::lake::writer::{Encoded, TableWriter};
 /// What is skipped as no record at all.
 const LINE_KINDS: [&str; 5] = ["title", "comment", "empty row", "repeated header", "summary"];
 
-pub struct Job<'a> {
+pub(super) struct Job<'a> {
     pub store: &'a Store,
     pub schema: &'a str,
     pub table: &'a str,
     pub options: &'a Options,
-    pub options_digest: &'a str,
+    pub digests: &'a Digests,
     pub bar: &'a ProgressBar,
 }
 
@@ -40,6 +41,11 @@ impl Job<'_> {
     /// Fails only if the lake does. A file that cannot be read is an outcome.
     pub fn read(&self, task: &Task, number: u64, threads: usize) -> Result<Outcome> {
         let mut outcome = self.outcome(task, number);
+        if let Kind::PartOf(whole) = &task.kind {
+            let cause = task.input.error(format!("it is the beginning of {whole}"));
+            outcome.source.unread = Some(Unread::PassedOver(cause.to_string()));
+            return Ok(outcome);
+        }
         self.convert(&task.input, &mut outcome, threads)
             .or_else(|error| self.give_up(&task.input, &mut outcome, error))?;
         Ok(outcome)
@@ -57,7 +63,8 @@ impl Job<'_> {
             sensor: input.sensor.clone(),
             stamps: [&input.stamp].into_iter().chain(copies).cloned().collect(),
             folder_values: input.folder_values(),
-            options: self.options_digest.to_owned(),
+            options: if matches!(task.kind, Kind::Capture(_)) { &self.digests.captures } else { &self.digests.tables }
+                .clone(),
             read_by: crate::VERSION.to_owned(),
             is_traffic: task.is_traffic(),
             ..Source::default()
@@ -103,7 +110,12 @@ impl Job<'_> {
                 rows.append(kept).and_then(|()| rejects.append(rejected))
             })?;
             let Some(content) = content else { continue };
-            let warning = judge(input, &source.counts, first_reject.map(|reject| (reject.position, reject.reason)))?;
+            let warning = judge(
+                input,
+                &source.counts,
+                first_reject.map(|reject| (reject.position, reject.reason)),
+                reader.is_strict(),
+            )?;
             warning.iter().for_each(|warning| tracing::warn!("{warning}; see the table `rejects`"));
             if source.counts.kept == 0 && source.counts.skipped.contains_key("event_type alert") {
                 tracing::warn!("{} has alerts and no flows; the layout `suricata-alerts` reads those", input.name);
@@ -151,9 +163,14 @@ impl Job<'_> {
     }
 }
 
-/// Refuses a file that is mostly rejected, and gives a warning for one that is partly.
+/// Refuses a file that is mostly rejected, or with `strict` at all, and gives a warning for one that is partly.
 /// `first` is its first reject's line and reason.
-pub fn judge(input: &Input, counts: &Counts, first: Option<(Option<u64>, String)>) -> Result<Option<String>> {
+pub fn judge(
+    input: &Input,
+    counts: &Counts,
+    first: Option<(Option<u64>, String)>,
+    strict: bool,
+) -> Result<Option<String>> {
     let Some((line, reason)) = first else { return Ok(None) };
     let records = counts.rejected + counts.kept;
     let cause = format!("{reason} ({} of its {records} records are rejected)", counts.rejected);
@@ -161,15 +178,13 @@ pub fn judge(input: &Input, counts: &Counts, first: Option<(Option<u64>, String)
     // The events that a layout skips show that the file is sound; its titles and comments do not.
     let other_events: u64 =
         counts.skipped.iter().filter(|(kind, _)| !LINE_KINDS.contains(&kind.as_str())).map(|(_, count)| count).sum();
-    if counts.rejected > counts.kept + other_events { Err(error) } else { Ok(Some(error.to_string())) }
+    if strict || counts.rejected > counts.kept + other_events { Err(error) } else { Ok(Some(error.to_string())) }
 }
 
 /// Whether a file only lay among the others, and nothing says that it was meant to be read.
 pub fn is_stray(input: &Input, cause: &str, among_traffic: bool) -> bool {
-    let is_meant = match input.extension().as_str() {
-        "csv" | "tsv" | "arff" => !among_traffic,
-        other => matches!(other, "parquet" | "pcap" | "pcapng" | "cap" | "binetflow"),
-    };
+    let is_meant =
+        ["csv", "tsv", "arff", "parquet", "pcap", "pcapng", "cap", "binetflow"].contains(&input.extension().as_str());
     let is_unlike =
         cause.starts_with(OTHER_LAYOUT) || (cause.starts_with(NOT_A_TABLE) && (input.stamp.bytes == 0 || !is_meant));
     cause.starts_with(NO_FLOWS) || (is_unlike && (!input.named || (among_traffic && !is_meant)))

@@ -2,10 +2,12 @@
 
 use std::collections::HashSet;
 use std::path::Path;
+use std::sync::LazyLock;
 
 use futures::TryStreamExt;
 use glob::{MatchOptions, Pattern};
 use object_store::{ObjectMeta, ObjectStoreExt};
+use regex::Regex;
 use url::Url;
 
 use super::Options;
@@ -37,9 +39,7 @@ pub fn find(paths: &[String], only: &[String], lake: Option<&Path>) -> Result<Ve
             let named = if only.is_empty() { String::new() } else { format!(" named {}", only.join(" or ")) };
             return Err(Error::input(given, format!("there is no file{named} here")));
         }
-        // Each path is a sensor, but for single files, into which a shell may have expanded one pattern.
-        let apart = |input: Input| Input { series: format!("{} of {}", input.series, input.sensor), ..input };
-        inputs.extend(found.into_iter().map(|input| if input.named { input } else { apart(input) }));
+        inputs.extend(found);
     }
     let mut seen = HashSet::new();
     inputs.retain(|input| seen.insert(input.stamp.location.clone()));
@@ -49,6 +49,7 @@ pub fn find(paths: &[String], only: &[String], lake: Option<&Path>) -> Result<Ve
 fn on_disk(given: &str, wanted: &dyn Fn(&str) -> bool, lake: Option<&Path>) -> Result<Vec<Input>> {
     let path = local(given);
     let is_pattern = !path.exists() && given.contains(['*', '?', '[']);
+    let folder = path.canonicalize().unwrap_or_default().display().to_string();
     let roots = if is_pattern {
         let visible = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
         let matches = glob::glob_with(&path.to_string_lossy(), visible).map_err(|error| Error::input(given, error))?;
@@ -81,7 +82,7 @@ fn on_disk(given: &str, wanted: &dyn Fn(&str) -> bool, lake: Option<&Path>) -> R
                 inputs.push(Input {
                     name,
                     sensor,
-                    series: series(&stamp.location),
+                    series: series(&stamp.location, &folder),
                     stamp,
                     named: entry.depth() == 0 && !is_pattern,
                     remote: None,
@@ -94,11 +95,15 @@ fn on_disk(given: &str, wanted: &dyn Fn(&str) -> bool, lake: Option<&Path>) -> R
     Ok(inputs)
 }
 
-/// A file's folder, less the parts that are dates or numbers, as rotation makes them.
-fn series(location: &str) -> String {
-    let is_named = |folder: &&str| folder.rsplit('=').next().is_some_and(|value| value.contains(char::is_alphabetic));
-    let folder = location.rsplit_once('/').map_or("", |(folder, _)| folder);
-    folder.split('/').filter(is_named).collect::<Vec<_>>().join("/")
+/// A file's folder. Below the folder `given`, it leaves out the last parts that are dates and hours, as rotation makes them.
+fn series(location: &str, given: &str) -> String {
+    static DATE: LazyLock<Regex> =
+        LazyLock::new(|| Regex::new(r"/(\w+=)?(\d\d|\d{4}[-_.T\d]*)$").expect("the pattern is valid"));
+    let mut folder = location.rsplit_once('/').map_or("", |(folder, _)| folder);
+    while let Some(date) = DATE.find(folder).filter(|_| folder != given) {
+        folder = &folder[..date.start()];
+    }
+    folder.to_owned()
 }
 
 /// Gives the files the sensors that the user has named.
@@ -174,7 +179,7 @@ fn in_store(url: &Url, wanted: &dyn Fn(&str) -> bool) -> Result<Vec<Input>, Box<
         Input {
             name: location.into(),
             sensor: public(url).into(),
-            series: series(&stamp.location),
+            series: series(&stamp.location, public(url).as_str().trim_end_matches('/')),
             stamp,
             named,
             remote: Some((store.clone(), file.location)),

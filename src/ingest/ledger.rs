@@ -37,6 +37,14 @@ pub fn identify(input: &Input, sources: &[Source]) -> Result<Identity> {
         .filter(|(_, s)| s.unread.is_none() && s.folder_values == folder_values && begins_alike(s))
         .collect();
     alike.sort_by_key(|(_, source)| source.content.length);
+    // A capture that is being written over again, and has not yet reached its old length.
+    let rewritten = alike
+        .iter()
+        .find(|(_, source)| {
+            source.metered.is_some()
+                && source.stamps.first().is_some_and(|stamp| stamp.location == input.stamp.location)
+        })
+        .copied();
     let Some((_, longest)) = alike.last() else { return Ok(Identity::New) };
 
     let mut reader = Hashed::new(input.open(&ProgressBar::hidden())?);
@@ -48,10 +56,19 @@ pub fn identify(input: &Input, sources: &[Source]) -> Result<Identity> {
         }
     }
     reader.skip_to(longest.content.length + 1).map_err(|error| input.unreadable(&error))?;
-    // A file that begins with all of another one is its later self only if the other has gone.
-    let has_gone = |source: &Source| !source.stamps.first().is_some_and(is_in_place);
+    // A file that begins with all of another one is its later self only if the other has gone. Captures
+    // have times in them, so there it is enough that they are of one series.
+    let has_gone = |source: &Source| {
+        source.metered.as_ref().is_some_and(|metered| metered.frames > 0 && metered.series == input.series)
+            || !source.stamps.first().is_some_and(is_in_place)
+    };
     Ok(match prefixes.last() {
         Some((position, source)) if source.content.length == reader.content().length => Identity::Same(*position),
+        _ if let Some((position, source)) = rewritten
+            && source.content.length > reader.content().length =>
+        {
+            Identity::Same(position)
+        }
         _ => prefixes
             .iter()
             .rfind(|(_, source)| has_gone(source))

@@ -13,6 +13,7 @@ mod plan;
 mod reader;
 mod shape;
 mod targets;
+mod task;
 mod text;
 mod whole;
 
@@ -27,6 +28,7 @@ use self::file::Outcome;
 pub use self::options::{Captured, DateOrder, DecimalMark, Options, parse_zone};
 pub use self::plan::{Plan, Request};
 pub use self::shape::POSITIONS;
+use self::task::{Kind, Task};
 pub use self::whole::read_whole;
 use crate::error::{Error, Result};
 use crate::lake::Lake;
@@ -53,7 +55,7 @@ const SMALL_FILE: u64 = 1 << 20;
 impl Plan {
     /// Reads the files into `schema.name`. The caller commits the table that results.
     pub fn run(self, lake: &mut Lake, schema: &str, name: &str) -> Result<(Table, Report)> {
-        let Self { mut table, tasks, options, options_digest, found, .. } = self;
+        let Self { mut table, tasks, options, digests, found, .. } = self;
         let new = tasks.iter().filter(|task| task.replaces.is_none()).count() as u64;
         let mut last_number = match new {
             0 => 0,
@@ -62,24 +64,18 @@ impl Plan {
                 Ok(manifest.last_source - new)
             })?,
         };
-        let mut number = |task: &plan::Task| {
+        let mut number = |task: &Task| {
             last_number += u64::from(task.replaces.is_none());
             task.replaces.as_ref().map_or(last_number, |source| source.number)
         };
-        let mut numbered: Vec<(u64, &plan::Task)> = tasks.iter().map(|task| (number(task), task)).collect();
+        let mut numbered: Vec<(u64, &Task)> = tasks.iter().map(|task| (number(task), task)).collect();
 
         let bar = progress::bytes("reading", tasks.iter().map(|task| task.input.stamp.bytes).sum());
-        let job = file::Job {
-            store: &lake.store,
-            schema,
-            table: name,
-            options: &options,
-            options_digest: &options_digest,
-            bar: &bar,
-        };
+        let job =
+            file::Job { store: &lake.store, schema, table: name, options: &options, digests: &digests, bar: &bar };
         let mut report = Report { files_unchanged: found.len(), ..Report::default() };
         let (rows_before, threads) = (table.rows(), resources::get().threads);
-        let (mut concerned, mut readable) = (found, false);
+        let (mut concerned, mut readable) = (found.into_keys().collect::<BTreeSet<_>>(), false);
         let metered = capture::read(&job, &numbered, &mut table)?;
         let mut take = |outcome: Outcome| {
             if let (Some(Unread::SetAside(cause)), true) = (&outcome.source.unread, outcome.replaces_rows) {
@@ -92,13 +88,13 @@ impl Plan {
             Ok(())
         };
         metered.into_iter().try_for_each(&mut take)?;
-        numbered.retain(|(_, task)| !matches!(task.kind, plan::Kind::Capture(_)));
-        let is_small = |task: &plan::Task| task.input.stamp.bytes < SMALL_FILE;
+        numbered.retain(|(_, task)| !matches!(task.kind, Kind::Capture(_)));
+        let is_small = |task: &Task| task.input.stamp.bytes < SMALL_FILE;
         for alike in numbered.chunk_by(|a, b| is_small(a.1) == is_small(b.1)) {
             // Enough files keep every thread busy, even where decompressing cannot be shared.
             let side_by_side = is_small(alike[0].1) || alike.len() >= 4 * threads;
             let (outer, inner) = if side_by_side { (threads, 1) } else { (1, threads) };
-            let read = |&(number, task): &(u64, &plan::Task)| job.read(task, number, inner);
+            let read = |&(number, task): &(u64, &Task)| job.read(task, number, inner);
             parallel::ordered(outer, alike.iter().map(Ok), read, &mut take)?;
         }
         for source in table.ledger.sources.iter().filter(|source| concerned.contains(&source.number)) {

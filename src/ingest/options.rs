@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u32).range(1..))]
     #[schemars(range(min = 1, max = 4_294_967_295_u32))]
     pub active_timeout: Option<u32>,
-    /// The most flows of a capture that are open at once. 500,000 by default, or fewer with little --memory.
+    /// The most flows of a capture that are open at once. From 1000; 300,000 by default, or fewer with little --memory.
     #[arg(long, value_name = "FLOWS", value_parser = clap::value_parser!(u32).range(1000..))]
     #[schemars(range(min = 1000, max = 4_294_967_295_u32))]
     pub open_flows: Option<u32>,
@@ -51,7 +51,7 @@ pub struct Options {
     #[arg(skip)]
     #[serde(skip)]
     pub label_is_optional: bool,
-    /// The files include captures or a sensor's logs, so a table of anything but flows is a stray.
+    /// The files include captures or flows of a known layout, so a table of anything but flows is a stray.
     #[arg(skip)]
     #[serde(skip)]
     pub among_traffic: bool,

@@ -36,7 +36,7 @@ pub struct ParquetTable<'a> {
     /// Parquet is read from its end, so a remote or compressed file is first copied here.
     _copy: Option<NamedTempFile>,
     metadata: ArrowReaderMetadata,
-    shape: Shape,
+    pub shape: Shape,
     filter: Filter,
     /// For text in a column that wants numbers or times.
     readings: Vec<Option<Reading>>,
@@ -90,7 +90,9 @@ impl<'a> ParquetTable<'a> {
         let constants = input.folder_values();
         let layout = layout::choose(names.iter().chain(constants.iter().map(|(name, _)| name)), options)
             .map_err(|cause| input.error(cause))?;
-        reader::refuse_stray(input, &layout, &names, options.among_traffic)?;
+        if options.among_traffic && options.layout.is_none() {
+            reader::refuse_stray(input, &layout, &names)?;
+        }
         let filter = Filter::new(&layout, &names);
         let shape = Shape::new(input, &names, layout, options, suits)?;
         let reading = |(i, target): (usize, &Target)| {

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use super::capture::{self, Opening};
+use super::capture::planning::{find_parts, keep_streams_whole};
 use super::input::Input;
 use super::ledger::{Identity, identify};
 use super::reader::Reader;
-use super::text::dialect::Dialect;
+use super::task::{Kind, Task, Why};
 use super::{Options, find, merge_columns};
 use crate::error::{Error, Result};
 use crate::lake::Lake;
@@ -22,60 +22,44 @@ pub struct Request<'a> {
     pub mirror: bool,
 }
 
-/// A file to read, under the number of the source that it replaces if there is one.
-pub(super) struct Task {
-    pub input: Input,
-    pub replaces: Option<Source>,
-    pub kind: Kind,
-    /// It has only grown, so a capture goes on where it ended.
-    pub goes_on: bool,
-    why: &'static str,
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Kind {
-    Capture(Opening),
-    SensorLog,
-    Other,
-}
-
-/// The beginning that shows a file's [`Kind`].
-const KIND_BYTES: usize = 32 << 10;
-
-impl Kind {
-    /// A file that cannot be read is `Other` here; reading it gives the reason.
-    fn of(input: &Input, options: &Options) -> Self {
-        let wants_flows =
-            options.layout.as_ref().and_then(|choice| choice.resolve().ok()).is_none_or(|layout| layout.holds_flows());
-        match input.head(16) {
-            Ok(head) if capture::is_capture(&head) && wants_flows => {
-                Opening::of(input, options).map_or(Self::Other, Self::Capture)
-            }
-            _ if input.head(KIND_BYTES).is_ok_and(|head| Dialect::is_sensor_log(&head)) => Self::SensorLog,
-            _ => Self::Other,
-        }
-    }
-}
-
-impl Task {
-    fn new(input: &Input, replaces: Option<Source>, why: &'static str) -> Self {
-        Self { input: input.clone(), replaces, kind: Kind::Other, goes_on: false, why }
-    }
-
-    pub fn is_traffic(&self) -> bool {
-        !matches!(self.kind, Kind::Other)
-    }
-}
-
 pub struct Plan {
     /// The table, less the sources that leave it, and with the stamps of moved files.
     pub(super) table: Table,
     pub(super) tasks: Vec<Task>,
     pub(super) options: Options,
-    pub(super) options_digest: String,
-    /// The numbers of the sources that were found again, and need no reading.
-    pub(super) found: BTreeSet<u64>,
+    pub(super) digests: Digests,
+    /// The sources that were found again and need no reading, by their numbers.
+    pub(super) found: BTreeMap<u64, Input>,
     gone: Vec<String>,
+}
+
+/// The digests of the options that bear on tables, and of those that bear on captures.
+pub(super) struct Digests {
+    pub tables: String,
+    pub captures: String,
+}
+
+impl Digests {
+    fn of(request: &Request) -> Self {
+        let Options { sensor, idle_timeout, active_timeout, open_flows, captures, .. } = request.options;
+        let for_tables = Options {
+            idle_timeout: None,
+            active_timeout: None,
+            open_flows: None,
+            captures: None,
+            ..request.options.clone()
+        };
+        let version = request.mirror.then_some(VERSION);
+        Self {
+            tables: digest(&(for_tables, version)),
+            captures: digest(&(sensor, idle_timeout, active_timeout, open_flows, captures, version)),
+        }
+    }
+
+    fn fit(&self, source: &Source) -> bool {
+        [&self.tables, &self.captures].contains(&&source.options)
+            && (source.unread.is_none() || source.read_by == VERSION)
+    }
 }
 
 impl Plan {
@@ -83,101 +67,104 @@ impl Plan {
         request.options.check().map_err(|(_, cause)| Error::Usage(cause))?;
         let mut inputs = find::find(request.paths, request.only, lake.store.folder())?;
         find::name_sensors(&mut inputs, request.options)?;
-        let mut table = before.cloned().unwrap_or_default();
-        let options_digest = digest(&(request.options, request.mirror.then_some(VERSION)));
-        let identified = identify_all(inputs, &table.ledger.sources)?;
-        // Several files may claim one source. The one in its old place has the best claim.
-        let mut order: Vec<usize> = (0..identified.len()).collect();
-        order.sort_by_key(|&i| match identified[i] {
-            (ref input, Identity::Untouched(at) | Identity::Grown(at) | Identity::Same(at)) => {
-                table.ledger.sources[at].stamps.first().is_none_or(|stamp| stamp.location != input.stamp.location)
-            }
-            (_, Identity::New) => true,
-        });
-        let (mut claimed, mut found, mut tasks) = (BTreeSet::new(), BTreeMap::new(), Vec::new());
-        for i in order {
-            let (input, identity) = &identified[i];
-            let mut read = |replaces, why| tasks.push((i, Task::new(input, replaces, why)));
-            match *identity {
-                Identity::Grown(at) if claimed.insert(table.ledger.sources[at].number) => {
-                    let source = &table.ledger.sources[at];
-                    let task = Task::new(input, Some(source.clone()), "has grown");
-                    tasks.push((i, Task { goes_on: source.options == options_digest, ..task }));
-                }
-                Identity::New | Identity::Grown(_) => read(None, "is new"),
-                Identity::Untouched(at) | Identity::Same(at) => {
-                    let source = &mut table.ledger.sources[at];
-                    let first = claimed.insert(source.number);
-                    let moved = source.sensor != input.sensor
-                        || source.stamps.first().is_none_or(|s| s.location != input.stamp.location);
-                    // The cause may have been a permission or the network, and not the file.
-                    if first && matches!(source.unread, Some(Unread::SetAside(_))) {
-                        read(Some(source.clone()), "was set aside, and is tried again");
-                    } else if first
-                        && (source.options != options_digest || (source.unread.is_some() && source.read_by != VERSION))
-                    {
-                        read(Some(source.clone()), "was read with other settings");
-                    } else if first && moved && request.mirror {
-                        read(Some(source.clone()), "has moved");
-                    } else {
-                        found.entry(source.number).or_insert(input);
-                        if !source.stamps.contains(&input.stamp) {
-                            source
-                                .stamps
-                                .retain(|stamp| stamp.location != input.stamp.location && find::is_in_place(stamp));
-                            source.stamps.push(input.stamp.clone());
-                        }
-                    }
-                }
-            }
-        }
-        tasks.sort_by_key(|(i, _)| *i);
-        let mut tasks: Vec<Task> = tasks.into_iter().map(|(_, task)| task).collect();
-
-        let anew = tasks.iter().filter(|task| !task.goes_on).filter_map(|task| task.replaces.as_ref());
-        let mut broken: BTreeSet<u64> = anew.filter_map(stream_of).collect();
-        let mut gone = Vec::new();
-        let at: HashMap<String, usize> =
-            tasks.iter().enumerate().map(|(i, task)| (task.input.stamp.location.clone(), i)).collect();
-        let unclaimed: Vec<Source> =
-            table.ledger.sources.iter().filter(|source| !claimed.contains(&source.number)).cloned().collect();
-        for source in unclaimed {
-            let location = source.stamps.first().map(|stamp| stamp.location.clone()).unwrap_or_default();
-            let successor = at.get(&location).map(|&i| &mut tasks[i]);
-            if request.mirror || (source.unread.is_some() && successor.is_some()) {
-                broken.extend(stream_of(&source));
-                super::remove_source(&mut table, source.number);
-                match successor {
-                    Some(task) => task.why = "has changed",
-                    None => gone.push(format!("{location} is gone")),
-                }
-            } else if let Some(task) = successor {
-                tracing::warn!("{} has other content than before; its earlier rows stay in the table", task.input.name);
-            }
-        }
-        // The captures of a stream share flows, so if one of them goes or is read anew, all are.
-        let is_broken = |source: &Source| stream_of(source).is_some_and(|stream| broken.contains(&stream));
-        tasks.iter_mut().for_each(|task| task.goes_on &= !task.replaces.as_ref().is_some_and(is_broken));
-        for source in table.ledger.sources.iter().filter(|source| is_broken(source)) {
-            let again = |input| Task::new(input, Some(source.clone()), "shares flows with a file that changed");
-            tasks.extend(found.remove(&source.number).map(again));
-        }
-        if !request.mirror && request.options.sensor.is_none() {
+        let (table, options) = (before.cloned().unwrap_or_default(), request.options.clone());
+        let mut plan = Self {
+            table,
+            tasks: Vec::new(),
+            options,
+            digests: Digests::of(request),
+            found: BTreeMap::new(),
+            gone: Vec::new(),
+        };
+        let claimed = plan.claim_sources(inputs, request.mirror)?;
+        let broken = plan.drop_unclaimed(&claimed, request.mirror);
+        let Self { table, tasks, found, options, .. } = &mut plan;
+        keep_streams_whole(tasks, found, &table.ledger.sources, broken);
+        if !request.mirror && options.sensor.is_none() {
             // A file that has moved stays its first sensor's.
             tasks
                 .iter_mut()
                 .for_each(|task| task.replaces.iter().for_each(|before| task.input.sensor = before.sensor.clone()));
         }
-        let mut classified = Vec::new();
-        let classify = |task: Task| Ok(Task { kind: Kind::of(&task.input, request.options), ..task });
-        parallel::ordered(resources::get().threads, tasks.into_iter().map(Ok), classify, |task| {
-            classified.push(task);
-            Ok(())
-        })?;
-        let among_traffic = classified.iter().any(Task::is_traffic)
-            || table.ledger.sources.iter().any(|source| source.is_traffic && found.contains_key(&source.number));
-        let options = Options { among_traffic, ..request.options.clone() };
-        Ok(Self { table, tasks: classified, options, options_digest, found: found.into_keys().collect(), gone })
+        *tasks = parallel::map(std::mem::take(tasks), |task| task.classified(options))?;
+        find_parts(tasks, found, &table.ledger.sources);
+        let mut known = table.ledger.sources.iter().filter(|source| found.contains_key(&source.number));
+        options.among_traffic = tasks.iter().any(Task::is_traffic) || known.any(|source| source.is_traffic);
+        Ok(plan)
+    }
+
+    /// Sorts the inputs into tasks and sources found again. Returns the numbers of the sources that some input is.
+    fn claim_sources(&mut self, inputs: Vec<Input>, mirror: bool) -> Result<BTreeSet<u64>> {
+        let sources = &mut self.table.ledger.sources;
+        let mut identified: Vec<_> = identify_all(inputs, sources)?.into_iter().enumerate().collect();
+        let is_in_place = |source: &Source, input: &Input| {
+            source.stamps.first().is_some_and(|stamp| stamp.location == input.stamp.location)
+        };
+        // Several files may claim one source. The one in its old place has the best claim, unless another is longer.
+        identified.sort_by_key(|(_, (input, identity))| match *identity {
+            Identity::Grown(at) => {
+                u8::from(!is_in_place(&sources[at], input)) + 2 * u8::from(sources[at].metered.is_none())
+            }
+            Identity::Untouched(at) | Identity::Same(at) => 2 + u8::from(!is_in_place(&sources[at], input)),
+            Identity::New => 3,
+        });
+        let (mut claimed, mut tasks) = (BTreeSet::new(), BTreeMap::new());
+        for (position, (input, identity)) in identified {
+            let (Identity::Untouched(at) | Identity::Same(at) | Identity::Grown(at)) = identity else {
+                tasks.insert(position, Task::new(&input, None, Why::New));
+                continue;
+            };
+            let source = &mut sources[at];
+            let (is_first, has_moved) = (
+                claimed.insert(source.number),
+                mirror && (source.sensor != input.sensor || !is_in_place(source, &input)),
+            );
+            let why = match identity {
+                Identity::Grown(_) if is_first => Why::Grown,
+                Identity::Grown(_) => Why::New,
+                // The cause may have been a permission or the network, and not the file.
+                _ if is_first && matches!(source.unread, Some(Unread::SetAside(_))) => Why::SetAside,
+                _ if is_first && !self.digests.fit(source) => Why::OtherSettings,
+                _ if is_first && has_moved => Why::Moved,
+                _ => {
+                    if !source.stamps.contains(&input.stamp) {
+                        source
+                            .stamps
+                            .retain(|stamp| stamp.location != input.stamp.location && find::is_in_place(stamp));
+                        source.stamps.push(input.stamp.clone());
+                    }
+                    self.found.extend(is_first.then_some((source.number, input)));
+                    continue;
+                }
+            };
+            let goes_on = why == Why::Grown && self.digests.fit(source) && !has_moved;
+            tasks.insert(position, Task { goes_on, ..Task::new(&input, is_first.then_some(source), why) });
+        }
+        self.tasks = tasks.into_values().collect();
+        Ok(claimed)
+    }
+
+    /// Takes out the sources that no input is, where they are to go. Returns the streams of captures that they leave.
+    fn drop_unclaimed(&mut self, claimed: &BTreeSet<u64>, mirror: bool) -> BTreeSet<u64> {
+        let at: HashMap<String, usize> =
+            self.tasks.iter().enumerate().map(|(i, task)| (task.input.stamp.location.clone(), i)).collect();
+        let unclaimed = self.table.ledger.sources.iter().filter(|source| !claimed.contains(&source.number));
+        let mut broken = BTreeSet::new();
+        for source in unclaimed.cloned().collect::<Vec<_>>() {
+            let location = source.stamps.first().map(|stamp| stamp.location.clone()).unwrap_or_default();
+            let successor = at.get(&location).map(|&i| &mut self.tasks[i]).filter(|task| task.replaces.is_none());
+            if mirror || (source.unread.is_some() && at.contains_key(&location)) {
+                broken.extend(source.metered.map(|metered| metered.stream));
+                super::remove_source(&mut self.table, source.number);
+                match successor {
+                    Some(task) => task.why = Why::Changed,
+                    None => self.gone.push(format!("{location} is gone")),
+                }
+            } else if let Some(task) = successor {
+                tracing::warn!("{} has other content than before; its earlier rows stay in the table", task.input.name);
+            }
+        }
+        broken
     }
 
     /// Names the files as if they lay in the folder `shown`, which is also their sensor.
@@ -191,11 +178,7 @@ impl Plan {
 
     /// Each change to the files; none if the table's rows will stay as they are.
     pub fn changes(&self) -> Vec<String> {
-        self.tasks
-            .iter()
-            .map(|task| format!("{} {}", task.input.name, task.why))
-            .chain(self.gone.iter().cloned())
-            .collect()
+        self.tasks.iter().map(Task::reason).chain(self.gone.iter().cloned()).collect()
     }
 
     /// The table's columns, as far as the beginnings of the files show them.
@@ -225,10 +208,6 @@ impl Plan {
     }
 }
 
-fn stream_of(source: &Source) -> Option<u64> {
-    source.metered.as_ref().map(|metered| metered.stream)
-}
-
 fn identify_all(inputs: Vec<Input>, sources: &[Source]) -> Result<Vec<(Input, Identity)>> {
     let stamped: HashMap<_, _> =
         sources.iter().enumerate().flat_map(|(i, source)| source.stamps.iter().map(move |stamp| (stamp, i))).collect();
@@ -236,12 +215,7 @@ fn identify_all(inputs: Vec<Input>, sources: &[Source]) -> Result<Vec<(Input, Id
         // A file that cannot be read is new here; reading it gives the reason.
         let touched = || identify(&input, sources).unwrap_or(Identity::New);
         let identity = stamped.get(&input.stamp).map_or_else(touched, |&i| Identity::Untouched(i));
-        Ok((input, identity))
+        (input, identity)
     };
-    let mut identified = Vec::new();
-    parallel::ordered(resources::get().threads, inputs.into_iter().map(Ok), one, |pair| {
-        identified.push(pair);
-        Ok(())
-    })?;
-    Ok(identified)
+    parallel::map(inputs, one)
 }

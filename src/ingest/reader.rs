@@ -85,15 +85,22 @@ impl<'a> Reader<'a> {
                 Format::Json { .. } => !input.named && !matches!(input.extension().as_str(), "jsonl" | "ndjson"),
                 Format::Delimited | Format::Arff => false,
             };
-        if let Format::Zeek(header) = &dialect.format
-            && let Some(path) = header.path.as_ref().filter(|path| *path != "conn")
-            && only_flows
-            && options.layout.is_none()
-        {
-            return Err(input.error(format!("{NO_FLOWS}: it is Zeek's {path} log")));
+        if only_flows && options.layout.is_none() {
+            if let Format::Zeek(header) = &dialect.format
+                && let Some(path) = header.path.as_ref().filter(|path| *path != "conn")
+            {
+                return Err(input.error(format!("{NO_FLOWS}: it is Zeek's {path} log")));
+            }
+            refuse_stray(input, &dialect.layout, &dialect.names)?;
         }
-        refuse_stray(input, &dialect.layout, &dialect.names, only_flows)?;
         TextTable::open(input, options, head, dialect).map(|table| Self::Text(Box::new(table)))
+    }
+
+    pub fn is_strict(&self) -> bool {
+        match self {
+            Self::Text(table) => table.shape.layout.strict,
+            Self::Parquet(table) => table.shape.layout.strict,
+        }
     }
 
     pub fn schema(&self) -> Result<SchemaRef> {
@@ -120,13 +127,16 @@ impl<'a> Reader<'a> {
     }
 }
 
-pub fn refuse_stray(input: &Input, layout: &Layout, names: &[String], only_flows: bool) -> Result<()> {
-    match only_flows && layout.name.is_empty() && !public::has_addresses(names) {
-        true => {
-            Err(input.error(format!("{NO_FLOWS}: it has no known layout, and no source and destination addresses")))
-        }
-        false => Ok(()),
-    }
+/// For where only flows are wanted.
+pub fn refuse_stray(input: &Input, layout: &Layout, names: &[String]) -> Result<()> {
+    let of_flows = public::among(names).filter(|name| !matches!(*name, "ts" | "label")).count();
+    let is_meant = input.named && public::among(names).any(|name| name == "label");
+    let cause = match layout.name.as_str() {
+        "" if of_flows < 2 && !is_meant => "its columns are of no known layout, and are not a flow's".to_owned(),
+        name if !layout.holds_flows() => format!("its layout is `{name}`"),
+        _ => return Ok(()),
+    };
+    Err(input.error(format!("{NO_FLOWS}: {cause}")))
 }
 
 fn is_document(path: &str) -> bool {

@@ -33,7 +33,7 @@ pub struct Shape {
     pub targets: Vec<Target>,
     /// The columns that a file's folders give it, each with its one value.
     constants: Vec<(Target, String)>,
-    layout: Arc<Layout>,
+    pub layout: Arc<Layout>,
     clock: Clock,
     file: String,
     benign: Option<String>,
@@ -108,8 +108,9 @@ impl Shape {
         }
         for (name, sql) in self.layout.derive.iter().filter(|(name, _)| !(self.own_label && *name == "label")) {
             let name = snake_case(name);
-            let derived = derived::evaluate(sql, &self.assemble(&all)?, [&name, "label"]);
-            let derived = derived.map_err(|error| Error::input(&self.file, format!("deriving `{name}`: {error}")))?;
+            let derived = derived::evaluate(sql, &self.assemble(&all)?, &[&name, "label", "source_label"]);
+            let derived =
+                derived.map_err(|error| Error::input(&self.file, format!("deriving `{name}` as `{sql}`: {error}")))?;
             if let Some((values, role)) = derived {
                 let role = all.get(&name).map_or(role, |(_, before)| role.max(*before));
                 all.insert(name, (values, role));

@@ -10,12 +10,12 @@ use super::{Options, find};
 use crate::error::{Error, Result};
 use crate::resources;
 
-/// The rows of the files under `paths`. With `strict`, a single reject is an error.
-pub fn read_whole(paths: &[String], options: &Options, strict: bool) -> Result<Vec<RecordBatch>> {
+/// The rows of the files under `paths`. With `among_others`, those of another kind in a folder are left out.
+pub fn read_whole(paths: &[String], options: &Options, among_others: bool) -> Result<Vec<RecordBatch>> {
     let (mut batches, mut stray) = (Vec::new(), None);
     for (number, input) in (0..).zip(find::find(paths, &[], None)?) {
         let mut reader = match Reader::open(&input, options) {
-            Err(Error::Input { file, line, cause }) if !strict && is_stray(&input, &cause, false) => {
+            Err(Error::Input { file, line, cause }) if among_others && is_stray(&input, &cause, false) => {
                 stray.get_or_insert(Error::Input { file, line, cause });
                 continue;
             }
@@ -36,10 +36,10 @@ pub fn read_whole(paths: &[String], options: &Options, strict: bool) -> Result<V
         // A first reading may only find that a column needs another type.
         let parsed: Result<Option<Parsed>> = read().transpose().or_else(|| read().transpose()).transpose();
         let mut parsed = parsed?.ok_or_else(|| input.error("it changed while it was read"))?;
-        match parsed.rejects.into_iter().next().map(|reject| (reject.position, reject.reason)) {
-            Some((line, cause)) if strict => return Err(Error::Input { file: input.name.clone(), line, cause }),
-            first => judge(&input, &parsed.counts, first)?.iter().for_each(|warning| tracing::warn!("{warning}")),
-        }
+        let first = parsed.rejects.into_iter().next().map(|reject| (reject.position, reject.reason));
+        judge(&input, &parsed.counts, first, reader.is_strict())?
+            .iter()
+            .for_each(|warning| tracing::warn!("{warning}"));
         batches.append(&mut parsed.batches);
     }
     stray.filter(|_| batches.is_empty()).map_or(Ok(batches), Err)

@@ -21,6 +21,10 @@ impl Intervals {
         self.0.insert((length_bits.min(62), *times.start(), *times.end(), number));
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub fn overlapping(&self, times: &RangeInclusive<i64>) -> impl Iterator<Item = usize> {
         let (from, to) = (*times.start(), *times.end());
         let longer = |bits: &u32| self.0.range((bits + 1, i64::MIN, 0, 0)..).next().map(|interval| interval.0);

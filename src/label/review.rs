@@ -46,10 +46,13 @@ impl Labeller {
             );
         }
         if unlabelled > 0 {
-            tracing::warn!(
-                "{unlabelled} of {all} flows stay unlabelled; `unmatched: benign` labels those of the days that the list covers"
-            );
+            let hint = match self.covered.is_empty() {
+                true => "`unmatched: benign` labels those of the days that the list covers",
+                false => "they lack addresses or lie outside the days that the list covers, which `covers` can name",
+            };
+            tracing::warn!("{unlabelled} of {all} flows stay unlabelled; {hint}");
         }
+        let others_match = has_matched.contains(&true);
         let idle = self.rules.iter().zip(has_matched).filter(|(_, has_matched)| !has_matched).map(|(rule, _)| rule);
         let (mut incidents, mut alerts): (Vec<&Rule>, Vec<&Rule>) =
             idle.partition(|rule| matches!(rule.target, Target::Incident(_)));
@@ -61,11 +64,11 @@ impl Labeller {
             rules.truncate(listed);
         }
         let idle = [incidents, alerts].concat();
-        if idle.is_empty() { Ok(()) } else { explain(&idle, rows()?) }
+        if idle.is_empty() { Ok(()) } else { explain(&idle, others_match, rows()?) }
     }
 }
 
-fn explain(rules: &[&Rule], rows: impl Iterator<Item = Result<RecordBatch>>) -> Result<()> {
+fn explain(rules: &[&Rule], others_match: bool, rows: impl Iterator<Item = Result<RecordBatch>>) -> Result<()> {
     let (index, mut found) = (Index::new(rules.iter().copied()), Vec::new());
     let (mut nearness, mut first, mut last) = (vec![Nearness::default(); rules.len()], i64::MAX, i64::MIN);
     for batch in rows {
@@ -90,20 +93,27 @@ fn explain(rules: &[&Rule], rows: impl Iterator<Item = Result<RecordBatch>>) -> 
         let helped = nearness.iter().filter_map(|near| near.shifted.get(*steps));
         (helped.clone().count(), *steps % 2 == 0, helped.sum::<u64>(), -steps.abs())
     };
+    // Where other rules match, half an hour is more likely chance than a zone.
+    let is_likely = |steps: &&i64| !others_match || *steps % 2 == 0;
     let time = |micros| DateTime::from_timestamp_micros(micros).unwrap_or_default().format("%F %T");
     for (rule, near) in rules.iter().zip(&nearness) {
-        let cause = match near.shifted.keys().max_by_key(support) {
+        let cause = match near.shifted.keys().filter(is_likely).max_by_key(support) {
             Some(steps) => format!(
-                "{} would match if it were {} h {}, so check its clock and time zone",
+                "{} would match if it were {} h {}, so its clock or time zone may be off",
                 near.shifted[steps],
                 steps.abs() as f64 / 2.0,
                 if *steps > 0 { "later" } else { "earlier" }
             ),
             None if first > last => "no flow has a time and IP addresses".to_owned(),
             None if *rule.times.start() > last || *rule.times.end() < first => {
-                format!("the flows run from {} to {} UTC", time(first), time(last))
+                format!(
+                    "it starts at {}, and the flows run from {} to {} UTC",
+                    time(*rule.times.start()),
+                    time(first),
+                    time(last)
+                )
             }
-            None if near.has_service => "there are such flows, but on other days".to_owned(),
+            None if near.has_service => "there are such flows, but not at that time".to_owned(),
             None if near.has_address => "flows have its address, but not its port, protocol or peer".to_owned(),
             None if matches!(rule.target, Target::Alert { .. }) => "no flow has its addresses and ports".to_owned(),
             None => "no flow has its address".to_owned(),

@@ -115,12 +115,30 @@ fn parse_ports(written: &str) -> Option<Vec<RangeInclusive<u16>>> {
     written.split([' ', ',', ';']).filter(|part| !part.is_empty()).map(range).collect()
 }
 
+/// A column that seems meant to narrow the incidents, and that is not read.
+fn unused_limit(rows: &RecordBatch) -> Option<&String> {
+    let narrows = |word: &str| {
+        matches!(
+            word,
+            "port" | "ports" | "sport" | "ip" | "ips" | "addr" | "address" | "proto" | "protocol" | "protocols"
+        )
+    };
+    let mut names = rows.schema_ref().fields().iter().map(|field| field.name());
+    names.find(|name| !["ip", "port", "protocol"].contains(&name.as_str()) && name.split('_').any(narrows))
+}
+
 /// An incident that cannot be read is an error, since its flows could otherwise be called benign.
 pub fn incidents(rows: &RecordBatch, name: &str) -> Result<Vec<Rule>> {
     let cells = |name| Cells::of(rows, name);
     let (ips, peers, ports, protocols, labels) =
         (cells("ip")?, cells("peer")?, cells("port")?, cells("protocol")?, cells("label")?);
     let (starts, ends, place) = (flows::times(rows, "start")?, flows::times(rows, "end")?, places(rows, name)?);
+    if let Some(column) = unused_limit(rows).filter(|_| rows.num_rows() > 0) {
+        let cause = format!(
+            "the column `{column}` would be ignored; an incident has one `ip`, `peer`, `port` and `protocol`, so rename or remove it"
+        );
+        return Err(Error::input(place(0), cause));
+    }
     let rule = |row: usize| {
         let needs = |what: &str| format!("the incident has no {what}");
         let network = |cell: &str| {

@@ -106,7 +106,7 @@ pub struct Source {
     pub counts: Counts,
     pub rejects: Vec<DataFile>,
     pub unread: Option<Unread>,
-    /// It is a capture, or a sensor's log.
+    /// It is a capture, or flows of a known layout.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub is_traffic: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -118,6 +118,7 @@ pub struct Source {
 pub struct Metered {
     /// The files that could continue each other share this.
     pub series: String,
+    pub holds_exports: bool,
     /// Its rows' `source_file`.
     pub name: String,
     /// The number of the first of the files that share flows with it.

@@ -11,7 +11,7 @@ use crate::ingest::layout::Choice;
 use crate::ingest::{DateOrder, Options, parse_zone, read_whole};
 use crate::label::rules::{self, Rule};
 use crate::label::{self, Labeller, flows};
-use crate::lake::manifest::{Recipe, digest};
+use crate::lake::manifest::{Recipe, Source, Unread, digest};
 use crate::sql::Session;
 
 /// Labels flows from an incident list and from Suricata's alerts.
@@ -47,6 +47,7 @@ enum Unmatched {
     Benign,
 }
 
+const ALERT_COLUMNS: [&str; 5] = ["alert_severity", "label", "ts", "src_ip", "dst_ip"];
 const INCIDENTS: &str = "incidents";
 
 impl Label {
@@ -71,7 +72,7 @@ impl Label {
     fn read_files(&self, key: &str, paths: &Paths) -> Result<Vec<Rule>> {
         let layout = Some(Choice::Named(if key == INCIDENTS { INCIDENTS } else { "suricata-alerts" }.to_owned()));
         let options = Options { layout, timezone: self.timezone.clone(), dates: self.dates, ..Options::default() };
-        self.rules(key, key, read_whole(paths.all(), &options, key == INCIDENTS)?.into_iter().map(Ok))
+        self.rules(key, key, read_whole(paths.all(), &options, key != INCIDENTS)?.into_iter().map(Ok))
     }
 }
 
@@ -100,7 +101,7 @@ impl Stage for Label {
                 Some(table) => drop(place.columns(
                     key,
                     table,
-                    if key == INCIDENTS { &["start", "end", "ip", "label"] } else { &flows::NEEDS },
+                    if key == INCIDENTS { &["start", "end", "ip", "label"] } else { &ALERT_COLUMNS },
                 )?),
                 None => from_files.extend(self.read_files(key, paths).map_err(|error| flaw(key, error.to_string()))?),
             }
@@ -117,6 +118,12 @@ impl Stage for Label {
     fn run(&mut self, job: &mut Job) -> Result<Output> {
         let mut rules = std::mem::take(&mut self.from_files);
         for (key, table) in self.tables() {
+            let is_damaged = |source: &&Source| matches!(source.unread, Some(Unread::SetAside(_)));
+            if let Some(source) = job.table(table)?.ledger.sources.iter().find(is_damaged).filter(|_| key == INCIDENTS)
+            {
+                let file = source.stamps.first().map_or(table, |stamp| &stamp.location);
+                return Err(Error::input(file, "its incidents could not be read; see the table `rejects`"));
+            }
             rules.extend(self.rules(
                 key,
                 &format!("the table `{table}`"),

@@ -12,8 +12,7 @@ use serde_json::Value;
 use super::{Flaw, Job, Output, Place, Read, Stage, in_sql, settings};
 use crate::error::{Error, Result};
 use crate::features::derive::Derivation;
-use crate::features::shared::Shared;
-use crate::ingest::layout;
+use crate::features::shared::{self, Shared};
 use crate::lake::manifest::{Recipe, Version};
 use crate::models::training::Training;
 use crate::models::{KINDS, Kind};
@@ -30,7 +29,7 @@ pub struct Train {
     features: Option<String>,
     /// A table from `select_features`. Only the features that it selects are used.
     select: Option<String>,
-    /// A layout such as `zeek`, or a table. Only the columns that it has too are used, so that the model can score it.
+    /// `zeek`, `suricata`, `capture` or a table. Only the columns that it has too are used, so that the model can score it.
     shared_with: Option<String>,
     /// The kind of model.
     #[serde(default = "default_model")]
@@ -83,9 +82,9 @@ impl Train {
     fn usable_columns(&self, job: &Job) -> Result<SchemaRef> {
         let all = job.table(&self.on)?.schema();
         let Some(other) = &self.shared_with else { return Ok(all) };
-        let shared = match layout::built_in(other) {
-            Ok(layout) => Shared::with_layout(&layout),
-            Err(_) => Shared::with_table(job.table(other)?),
+        let shared = match Shared::NAMED.contains(&other.as_str()) {
+            true => Shared::with_named(other)?,
+            false => Shared::with_table(job.table(other)?),
         };
         let narrowed = shared.narrow(&all);
         let features: Vec<&str> = narrowed
@@ -146,7 +145,7 @@ fn texts(session: &Session, query: &str) -> Result<Vec<String>> {
 
 impl Stage for Train {
     fn reads(&self, _: &Session) -> Result<Vec<Read>, Vec<Flaw>> {
-        let other = self.shared_with.as_ref().filter(|name| layout::built_in(name).is_err());
+        let other = self.shared_with.as_ref().filter(|name| !Shared::NAMED.contains(&name.as_str()));
         let named = [
             ("on", Some(&self.on)),
             ("targets", self.targets.as_ref()),
@@ -202,7 +201,12 @@ impl Stage for Train {
             .select
             .as_ref()
             .map(|select| texts(session, &format!("SELECT feature FROM {} WHERE selected", in_sql(select))));
-        let mut derivation = Derivation::new(self.usable_columns(job)?.as_ref(), self.features.as_deref());
+        let columns = self.usable_columns(job)?;
+        let features = self
+            .features
+            .clone()
+            .or_else(|| self.shared_with.as_ref().and_then(|_| shared::default_features(&columns)));
+        let mut derivation = Derivation::new(&columns, features.as_deref());
         derivation.optional.extend(job.gaps.keys().cloned());
         let training = Training {
             name: &format!("{}.{}", job.schema, job.name),

@@ -47,6 +47,8 @@ const IDENTITY: &[&str] = &[
     "dmac",
     "ip",
     "mac",
+    "vlan",
+    "inner_vlan",
     "id",
     "uid",
     "uuid",

@@ -11,6 +11,7 @@ mod meter;
 mod netflow;
 mod output;
 pub mod packet;
+pub(super) mod planning;
 mod streams;
 mod tails;
 #[cfg(test)]
@@ -35,9 +36,9 @@ use super::file::{Job, Outcome};
 use super::guard::decoding;
 use super::input::Input;
 use super::options::{Captured, Options};
-use super::plan::{Kind, Task};
 use super::reader::Reject;
 use super::shape::POSITIONS;
+use super::task::{Kind, Task};
 use crate::error::Result;
 use crate::lake::manifest::{Counts, Table};
 use crate::resources;
@@ -56,7 +57,7 @@ struct Limits {
 
 impl Limits {
     fn new(options: &Options) -> Self {
-        let fitting = (resources::get().memory / 4 / meter::FLOW_BYTES).clamp(1000, 500_000);
+        let fitting = (resources::get().memory / 4 / meter::FLOW_BYTES).clamp(1000, 300_000);
         Self {
             idle: i64::from(options.idle_timeout.unwrap_or(120)) * SECOND,
             active: i64::from(options.active_timeout.unwrap_or(1800)) * SECOND,
@@ -70,11 +71,11 @@ trait Consumer: Default + Serialize + DeserializeOwned + Send {
     type Item: Send;
     type Row: Send;
 
+    /// A row may be made of several files' packets. If not, any file of a series can continue any other.
+    const SPANS_FILES: bool;
+
     /// What it needs of a packet.
     fn item(packet: Packet, payload: &[u8]) -> Result<Self::Item, Left>;
-
-    /// The longest pause that it carries anything over.
-    fn memory(limits: &Limits) -> i64;
 
     /// Gives the rows that are now complete.
     fn feed(&mut self, items: Vec<Self::Item>, limits: &Limits, tally: &mut Tally) -> Vec<Self::Row>;
@@ -103,6 +104,11 @@ impl Tally {
     }
 }
 
+/// Whether a file's first or last time is too far from the one beside it to say where the file belongs.
+fn is_wild(time: i64, beside: i64) -> bool {
+    (time - beside).abs() > 86_400 * SECOND
+}
+
 /// What a capture's first frames show.
 #[derive(Clone, Copy, Debug)]
 pub struct Opening {
@@ -115,7 +121,9 @@ impl Opening {
     pub fn of(input: &Input, options: &Options) -> Result<Self> {
         let (mut first_time, mut frames, mut exports, mut others) = (None, 0, 0, 0);
         let look = |frame: frames::Frame| {
-            first_time.get_or_insert(frame.time);
+            if frames == 0 || (frames == 1 && first_time.is_some_and(|first| is_wild(first, frame.time))) {
+                first_time = Some(frame.time);
+            }
             // A collector that is down answers each export with ICMP.
             match Packet::decode(&frame, 0).ok().filter(|(packet, _)| !matches!(packet.tuple.protocol, ICMP | ICMP6)) {
                 Some((packet, payload)) if !matches!(Collector::item(packet, payload), Err(Left::Skipped(_))) => {
@@ -152,7 +160,7 @@ pub fn schema(holds: Captured) -> Result<SchemaRef> {
 pub(super) fn read(job: &Job, tasks: &[(u64, &Task)], table: &mut Table) -> Result<Vec<Outcome>> {
     let holding = |holds: Captured| {
         let files = tasks.iter().filter_map(|&(number, task)| match task.kind {
-            Kind::Capture(opening) if opening.holds == holds => Some(feed::File::new(task, number, opening)),
+            Kind::Capture(opening) => Some(feed::File::new(task, number, opening)).filter(|file| file.holds == holds),
             _ => None,
         });
         files.collect()

@@ -13,6 +13,7 @@ use super::output::{self, Output};
 use super::tails::{self, State, Tail};
 use super::{Consumer, Limits, Tally};
 use crate::error::{Error, Result};
+use crate::ingest::Captured;
 use crate::ingest::file::{Job, Outcome, judge};
 use crate::ingest::reader::Reject;
 use crate::ingest::shape::{Origin, POSITIONS};
@@ -35,6 +36,8 @@ struct Attempt {
 struct Reading<'a, C: Consumer> {
     job: &'a Job<'a>,
     table: &'a Table,
+    /// The numbers of the files that are read from their beginning.
+    anew: &'a BTreeSet<u64>,
     limits: Limits,
     output: &'a Output<'a, C::Row>,
     attempt: Attempt,
@@ -54,11 +57,12 @@ pub fn read<C: Consumer>(job: &Job, mut files: Vec<File>, table: &mut Table) -> 
     };
     let origins: Origins = known.chain(new).map(origin).collect();
 
+    let mut anew: BTreeSet<u64> = files.iter().filter(|file| file.before.is_none()).map(|file| file.number).collect();
     let mut left_out = Vec::new();
     let (mut attempt, mut written) = loop {
         let (limits, table) = (Limits::new(job.options), &*table);
         let (mut attempt, written) = output::write::<C, _>(job, &origins, |output| {
-            Reading::<C> { job, table, limits, output, attempt: Attempt::default() }.all(&files)
+            Reading::<C> { job, table, anew: &anew, limits, output, attempt: Attempt::default() }.all(&files)
         })?;
         files.retain(|file| attempt.read.contains_key(&file.number));
         left_out.append(&mut attempt.left_out);
@@ -73,7 +77,7 @@ pub fn read<C: Consumer>(job: &Job, mut files: Vec<File>, table: &mut Table) -> 
     let is_dropped = |file: &mut DataFile| left_out.iter().any(|outcome| outcome.source.number == number(file));
     written.extract_if(.., is_dropped).for_each(|file| job.store.discard(&file.path));
     // Of a file that is read anew, nothing stays. Of any other, all but the flows that were taken up.
-    let anew: BTreeSet<u64> = files.iter().filter(|file| file.before.is_none()).map(|file| file.number).collect();
+    anew.retain(|number| attempt.read.contains_key(number));
     let is_taken_up = |file: &DataFile| file.provisional && attempt.resumed.contains(&number(file));
     table.files.retain(|file| !anew.contains(&number(file)) && !is_taken_up(file));
     for source in table.ledger.sources.iter_mut().filter(|source| attempt.resumed.contains(&source.number)) {
@@ -99,7 +103,7 @@ impl<C: Consumer> Reading<'_, C> {
             // The next files are decompressed while this one is metered.
             let mut opened: VecDeque<_> = unopened.by_ref().take((resources::get().threads / 2).min(8)).collect();
             for series in files.chunk_by(|a, b| a.series == b.series) {
-                let mut tails = self.stored_tails(series);
+                let mut tails = self.stored_tails(&series[0]);
                 for file in series {
                     opened.extend(unopened.next());
                     opened.pop_front().map(|messages| self.one(file, messages, &mut tails)).transpose()?;
@@ -110,12 +114,19 @@ impl<C: Consumer> Reading<'_, C> {
         })
     }
 
-    fn stored_tails(&self, files: &[File]) -> Vec<Tail<C>> {
-        let is_read_anew = |number| files.iter().any(|file| file.number == number && file.before.is_none());
+    /// Those that earlier runs left in the series of `file`.
+    fn stored_tails(&self, file: &File) -> Vec<Tail<C>> {
+        let is_alike = |metered: &Metered| {
+            metered.series == file.series && metered.holds_exports == (file.holds == Captured::Exports)
+        };
         let tail = |source: &Source| {
-            let metered = source.metered.clone().filter(|metered| metered.series == files[0].series)?;
+            let metered = source.metered.clone().filter(is_alike)?;
             let state = State::Stored(metered.state.clone()?);
-            (!is_read_anew(source.number)).then_some(Tail { number: source.number, metered, state })
+            (!C::SPANS_FILES || !self.anew.contains(&source.number)).then_some(Tail {
+                number: source.number,
+                metered,
+                state,
+            })
         };
         self.table.ledger.sources.iter().filter_map(tail).collect()
     }
@@ -130,8 +141,8 @@ impl<C: Consumer> Reading<'_, C> {
         let is_stored = matches!(state, State::Stored(_));
         let Some(consumer) = state.unpack(self.job.store)? else { return Ok(None) };
         self.attempt.resumed.extend(is_stored.then_some(number));
-        if start - metered.last <= C::memory(&self.limits) {
-            return Ok(Some((metered.stream, consumer)));
+        if !C::SPANS_FILES || start - metered.last <= self.limits.idle {
+            return Ok(Some((if C::SPANS_FILES { metered.stream } else { file.number }, consumer)));
         }
         let mut part = self.output.part(number);
         part.add(consumer.drain(start, &self.limits))?;
@@ -197,15 +208,15 @@ impl<C: Consumer> Reading<'_, C> {
         match summary.ending {
             Ending::Whole => {}
             Ending::Cut => tally.reject(next_id, "the file ends in the middle of this packet"),
-            Ending::Damaged(byte) => {
-                let unread = summary.content.length - byte;
+            Ending::Damaged(_) => {
+                let unread = summary.unread;
                 tally.reject(next_id, format!("its record is damaged, so the last {unread} bytes cannot be read"));
             }
         }
         write_rejects(&mut tally, &last_reject)?;
         let place = |Reject { position, reason, .. }| (None, format!("packet {}: {reason}", position.unwrap_or(1)));
-        let warning =
-            judge(input, &tally.counts, first_reject.map(place))?.map(|cause| cause + "; see the table `rejects`");
+        let warning = judge(input, &tally.counts, first_reject.map(place), false)?
+            .map(|cause| cause + "; see the table `rejects`");
         self.attempt
             .warnings
             .extend(warning.into_iter().chain(tally.warning.map(|cause| input.error(cause).to_string())));
@@ -216,6 +227,7 @@ impl<C: Consumer> Reading<'_, C> {
         let before = file.before;
         source.metered = Some(Metered {
             series: file.series.clone(),
+            holds_exports: file.holds == Captured::Exports,
             name: before.map_or(&input.name, |before| &before.name).clone(),
             stream,
             frames: summary.frames,

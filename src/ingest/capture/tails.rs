@@ -1,5 +1,7 @@
 //! The ends of a series' streams, and which of them a further file continues.
 
+use std::io::{self, BufWriter, Write};
+
 use super::feed::File;
 use super::{Consumer, SECOND};
 use crate::error::{Error, Result};
@@ -26,12 +28,13 @@ pub enum State<C> {
 
 impl<C: Consumer> State<C> {
     pub fn pack(&self, store: &Store) -> Result<Vec<u8>> {
-        let unfit = |error: &dyn std::fmt::Display| Error::Lake(format!("packing a stream's open flows: {error}"));
+        let pack = |consumer: &C| {
+            let mut packed = BufWriter::new(zstd::Encoder::new(Vec::new(), 1)?);
+            packed.write_all(STATE_FORMAT)?;
+            postcard::to_io(consumer, packed).map_err(io::Error::other)?.into_inner()?.finish()
+        };
         match self {
-            Self::Live(consumer) => {
-                let plain = postcard::to_extend(consumer, STATE_FORMAT.to_vec()).map_err(|error| unfit(&error))?;
-                zstd::bulk::compress(&plain, 1).map_err(|error| unfit(&error))
-            }
+            Self::Live(consumer) => pack(consumer).map_err(Error::io("packing a stream's open flows")),
             Self::Packed(bytes) => Ok(bytes.clone()),
             Self::Stored(path) => Ok(store.read(path)?.into()),
         }
@@ -49,14 +52,14 @@ impl<C: Consumer> State<C> {
 
 /// Takes the stream that `file` continues. Captures that overlap in time are different sensors',
 /// and of several that have ended, it follows the one whose name is most like its own.
-pub fn take_before<C>(tails: &mut Vec<Tail<C>>, file: &File) -> Option<Tail<C>> {
+pub fn take_before<C: Consumer>(tails: &mut Vec<Tail<C>>, file: &File) -> Option<Tail<C>> {
     let (start, name) = (file.start?, &file.task.input.name);
     let has_ended = |Metered { first, last, .. }: &Metered| start >= last - ((last - first) / 2).clamp(0, SECOND);
     let likeness = |tail: &Tail<C>| {
         let shared = tail.metered.name.bytes().zip(name.bytes()).take_while(|(a, b)| a == b).count();
         (tail.number == file.number, shared, tail.metered.last)
     };
-    let ended = tails.iter().enumerate().filter(|(_, tail)| has_ended(&tail.metered));
+    let ended = tails.iter().enumerate().filter(|(_, tail)| !C::SPANS_FILES || has_ended(&tail.metered));
     let (best, _) = ended.max_by_key(|(_, tail)| likeness(tail))?;
     Some(tails.swap_remove(best))
 }

@@ -15,7 +15,7 @@ use crate::lake::system::timestamp;
 use crate::sql::{self, Session};
 
 /// The value of `sql` in each row, and its role. `None` if it reads one of `optional`, which the rows lack.
-pub fn evaluate(sql: &str, rows: &RecordBatch, optional: [&str; 2]) -> Result<Option<(ArrayRef, Role)>> {
+pub fn evaluate(sql: &str, rows: &RecordBatch, optional: &[&str]) -> Result<Option<(ArrayRef, Role)>> {
     static STATE: OnceLock<SessionState> = OnceLock::new();
     let state = match STATE.get() {
         Some(state) => state,

@@ -45,8 +45,10 @@ pub struct Layout {
     skip: IndexMap<String, Vec<String>>,
     /// Lines that begin a summary below the rows.
     pub trailer: Vec<String>,
-    /// False if its rows are not flows. Such a layout is used only when it is named.
+    /// False if its rows are not flows.
     flows: Option<bool>,
+    /// A single reject sets its file aside.
+    pub strict: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -167,6 +169,7 @@ impl Layout {
             skip: with(self.skip, &base.skip),
             trailer: or(self.trailer, &base.trailer),
             flows: self.flows.or(base.flows),
+            strict: self.strict || base.strict,
             ..self
         }
     }

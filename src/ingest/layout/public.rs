@@ -28,6 +28,7 @@ pub fn name_of(own: &str) -> Option<&'static str> {
         .or((own == "label").then_some("label"))
 }
 
-pub fn has_addresses(names: &[String]) -> bool {
-    ["src_ip", "dst_ip"].into_iter().all(|public| names.iter().any(|own| name_of(own) == Some(public)))
+/// The public columns that a table with these names has.
+pub fn among(names: &[String]) -> impl Iterator<Item = &'static str> {
+    names.iter().filter_map(|own| name_of(own))
 }

@@ -75,9 +75,12 @@ impl Choice {
 /// The layout of a table with these columns: the user's if it fits, and else a built-in one or none.
 pub fn choose<'a>(names: impl IntoIterator<Item = &'a String>, options: &Options) -> Result<Arc<Layout>, String> {
     let names: Vec<String> = names.into_iter().map(|name| snake_case(name)).collect();
-    let known = || BUILT_IN.iter().find(|layout| layout.holds_flows() && layout.lacking(&names).is_none()).cloned();
+    let fitting = || BUILT_IN.iter().filter(|layout| layout.lacking(&names).is_none());
+    let known = || fitting().find(|layout| layout.holds_flows()).cloned();
     let Some(given) = options.layout.as_ref().map(Choice::resolve).transpose()? else {
-        return Ok(known().unwrap_or_default());
+        let is_measured = public::among(&names)
+            .any(|name| name == "duration" || name.ends_with("_bytes") || name.ends_with("_packets"));
+        return Ok(known().or_else(|| fitting().next().filter(|_| !is_measured).cloned()).unwrap_or_default());
     };
     let Some(lacking) = given.lacking(&names) else { return Ok(given) };
     // A model that was trained on one layout may score any other.

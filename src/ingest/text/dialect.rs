@@ -60,6 +60,9 @@ impl Dialect {
             {
                 return Err(format!("{NOT_A_TABLE}: it is JSON, but not an object a line"));
             }
+            None if head.starts_with(b"#separator ") => {
+                return Err(format!("{NOT_A_TABLE}: it is a Zeek log without `#fields`"));
+            }
             None => delimited::sniff(head, options)?,
         };
         dialect.layout = layout::choose(dialect.names.iter().chain(constants.iter().map(|(name, _)| name)), options)?;
@@ -88,11 +91,10 @@ impl Dialect {
         Some(dialect)
     }
 
-    /// Whether `head` begins a log of a sensor whose layout we know.
-    pub fn is_sensor_log(head: &[u8]) -> bool {
-        let is_known =
-            |log: Self| layout::choose(&log.names, &Options::default()).is_ok_and(|layout| !layout.name.is_empty());
-        Self::of_log(head).is_some_and(is_known)
+    /// Whether `head` begins flows of a built-in layout.
+    pub fn is_known(head: &[u8]) -> bool {
+        Self::sniff(head, &[], &Options::default())
+            .is_ok_and(|dialect| !dialect.layout.name.is_empty() && dialect.layout.holds_flows())
     }
 
     fn new_keys(&self, lines: &[u8]) -> IndexSet<String> {

@@ -46,7 +46,7 @@ pub struct TextTable<'a> {
     dialect: Dialect,
     /// The first rows.
     sample: Chunk,
-    shape: Shape,
+    pub shape: Shape,
     readings: Vec<Reading>,
     /// The readings rest on every row, and not on the first ones.
     surveyed: bool,

@@ -145,7 +145,7 @@ impl<'a> Rows<'a> {
                 Some("comment")
             }
             (Some(b'%'), Format::Arff) => Some("comment"),
-            (Some(b'#'), _) if is_short => Some("comment"),
+            (Some(b'#'), _) if is_short || !dialect.layout.holds_flows() => Some("comment"),
             _ if self.is_blank(record, 0) => Some("empty row"),
             _ if dialect.has_header && names_from(0) => {
                 self.in_trailer = false;

@@ -155,6 +155,11 @@ impl Call for ByTime {
                 splits.assign(instant, rank, members.len());
                 rank += instant.len();
             }
+            let is_untested = members.last().is_some_and(|last| splits.of_row[last.row as usize] != Some(TEST));
+            if is_untested && members.len() as f64 * splits.test >= 1.0 {
+                let rows = class.map_or_else(|| "the table".to_owned(), |class| format!("`{class}`"));
+                tracing::warn!("{rows} gets no test rows, because its latest rows share one time");
+            }
         }
         Ok(splits.append_to(&input, output))
     }

@@ -164,10 +164,6 @@ pub fn batch(mut flows: Vec<&Flow>, origins: &Origins) -> Result<RecordBatch> {
     columns.add("conn_state", text(Flow::state));
     // It says how the capture and the meter were set up, and little of the flow.
     columns.add_as("end_reason", Role::Identity, text(end_reason));
-    columns.add_as(
-        "vlan",
-        Role::Identity,
-        Arc::new(flows.iter().map(|flow| flow.vlan.map(i64::from)).collect::<Int64Array>()),
-    );
+    columns.add("vlan", Arc::new(flows.iter().map(|flow| flow.vlan.map(i64::from)).collect::<Int64Array>()));
     columns.finish(&tuples, flows.iter().map(|flow| flow.row_id as i64).collect(), origins)
 }

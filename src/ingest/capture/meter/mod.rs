@@ -69,14 +69,11 @@ impl Meter {
 impl Consumer for Meter {
     type Item = Packet;
     type Row = Box<Flow>;
+    const SPANS_FILES: bool = true;
 
     #[inline]
     fn item(packet: Packet, _: &[u8]) -> Result<Packet, Left> {
         Ok(packet)
-    }
-
-    fn memory(limits: &Limits) -> i64 {
-        limits.idle
     }
 
     fn feed(&mut self, packets: Vec<Packet>, limits: &Limits, tally: &mut Tally) -> Ended {

@@ -65,14 +65,14 @@ impl Shard {
         }
     }
 
-    /// Ends a quarter of the flows: the idle, the closed, the unanswered, and only then the rest, each oldest first.
+    /// Ends an eighth of the flows: the idle, the closed, the unanswered, and only then the rest, each oldest first.
     fn make_room(&mut self, now: i64, limits: &Limits, ended: &mut Ended) {
         let is_idle = |flow: &Flow| now - flow.last > limits.idle;
         let worth = |flow: &Flow| {
             (!is_idle(flow), !flow.connection.is_closed(), flow.sides[1].lengths.count > 0, flow.last, flow.row_id)
         };
         let mut worths: Vec<_> = self.flows.values().map(|flow| worth(flow)).collect();
-        let least_kept = *worths.select_nth_unstable(self.flows.len() / 4).1;
+        let least_kept = *worths.select_nth_unstable(self.flows.len() / 8).1;
         self.end_where(is_idle, End::Idle, ended);
         self.end_where(|flow| worth(flow) <= least_kept, End::Evicted, ended);
     }

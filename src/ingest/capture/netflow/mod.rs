@@ -125,6 +125,7 @@ impl Collector {
 impl Consumer for Collector {
     type Item = Export;
     type Row = Record;
+    const SPANS_FILES: bool = false;
 
     fn item(packet: Packet, payload: &[u8]) -> Result<Export, Left> {
         const NO_EXPORT: Left = Left::Skipped("not a flow export");
@@ -138,10 +139,6 @@ impl Consumer for Collector {
         }
         let session = (packet.tuple.addresses[0], port, header.version, header.domain);
         Ok(Export { session, header, row_id: packet.row_id, bytes: payload.to_vec() })
-    }
-
-    fn memory(_: &Limits) -> i64 {
-        i64::MAX
     }
 
     fn feed(&mut self, exports: Vec<Export>, _: &Limits, tally: &mut Tally) -> Vec<Record> {
