@@ -122,7 +122,12 @@ def test_a_list_means_the_same_as_a_table_and_no_limit_is_ignored(flowsieve):
     flowsieve("ingest", "p/incidents.csv", "--into", "listed")
     flowsieve("run", "p/p.yaml", "--set", "t.incidents=listed")
     assert labels(flowsieve) == ["guess", None, None, None, None]
-    flowsieve("ingest", "p/incidents.csv", flowsieve.write("p/more.csv", incidents * 2 + "soon,,,,,x\n"), "--into", "listed", exit=5)
-    assert "could not be read" in flowsieve("run", "p/p.yaml", "--set", "t.incidents=listed", "--set", "t.unmatched=benign", exit=4).stderr
+    flowsieve(
+        "ingest", "p/incidents.csv", flowsieve.write("p/more.csv", incidents * 2 + "soon,,,,,x\n"), "--into", "listed", exit=5
+    )
+    assert (
+        "could not be read"
+        in flowsieve("run", "p/p.yaml", "--set", "t.incidents=listed", "--set", "t.unmatched=benign", exit=4).stderr
+    )
     assert "`server_port` would be ignored" in label(flowsieve, incidents.replace("Destination", "Server"), exit=3).stderr
     assert "`raw` has no column `alert_severity`" in label(flowsieve, incidents, exit=3, alerts="raw").stderr

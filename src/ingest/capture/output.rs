@@ -13,8 +13,11 @@ use crate::lake::manifest::DataFile;
 use crate::lake::writer::TableWriter;
 use crate::{parallel, resources};
 
-/// A row group. A thread holds these flows, their columns and their encoding.
-const GROUP_ROWS: usize = 32 << 10;
+/// The rows of a row group. A thread holds these flows, their columns and their encoding.
+fn group_rows() -> usize {
+    let resources = resources::get();
+    (resources.memory / resources.threads / (32 << 10)).clamp(4 << 10, 32 << 10)
+}
 
 struct Group<R> {
     writer: Arc<TableWriter>,
@@ -76,9 +79,10 @@ impl<R> Output<'_, R> {
 
 impl<R> Part<'_, R> {
     pub fn add(&mut self, rows: Vec<R>) -> Result<()> {
+        let full = group_rows();
         for row in rows {
             self.rows.push(row);
-            if self.rows.len() == GROUP_ROWS {
+            if self.rows.len() == full {
                 self.send(None)?;
             }
         }
