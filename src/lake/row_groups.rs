@@ -27,6 +27,10 @@ const BYTES: usize = 24 << 20;
 /// The values by which a column's encoding is chosen.
 const SAMPLE: usize = 256;
 
+/// Besides times, the columns whose least and greatest value let a query skip a row group. In the others every
+/// group has about the same range, and finding it costs two comparisons a value.
+const RANGED: [&str; 5] = ["row_id", "sensor", "split", "attack_score", "model_version"];
+
 pub struct RowGroup {
     columns: Vec<Chunk>,
     pub rows: usize,
@@ -56,8 +60,7 @@ impl RowGroup {
         let mut properties = properties();
         for (field, column) in schema.fields().iter().zip(batches.first().map_or(&[][..], RecordBatch::columns)) {
             let path = ColumnPath::from(field.name().as_str());
-            // The least and the greatest of other text seldom let a query skip a row group, and cost two comparisons a row.
-            if *field.data_type() == DataType::Utf8 && !matches!(field.name().as_str(), "sensor" | "split") {
+            if !field.data_type().is_temporal() && !RANGED.contains(&field.name().as_str()) {
                 properties = properties.set_column_statistics_enabled(path.clone(), EnabledStatistics::None);
             }
             if let Some(encoding) = direct_encoding(column) {

@@ -1,5 +1,6 @@
 //! Addresses, protocols, and the tuple that names a flow.
 
+use std::hash::{Hash, Hasher};
 use std::net::{IpAddr, Ipv6Addr};
 
 use base64::Engine;
@@ -73,12 +74,22 @@ impl From<IpAddr> for Address {
 }
 
 /// The source's part of each pair comes first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Tuple {
     pub addresses: [Address; 2],
     /// For ICMP, the type and the code.
     pub ports: Option<[u16; 2]>,
     pub protocol: u8,
+}
+
+/// Five words, where the derived hash would write a length or a tag before each part.
+impl Hash for Tuple {
+    #[inline]
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        let [from, to] = self.ports.unwrap_or_default().map(u64::from);
+        self.addresses.iter().flat_map(|address| address.0).for_each(|word| hasher.write_u64(word));
+        hasher.write_u64(from << 24 | to << 8 | u64::from(self.protocol));
+    }
 }
 
 impl Tuple {

@@ -143,7 +143,11 @@ fn end_reason(flow: &Flow) -> &'static str {
 pub fn batch(mut flows: Vec<&Flow>, origins: &Origins) -> Result<RecordBatch> {
     flows.sort_by_cached_key(|flow| flow.row_id);
     let mut words: Vec<Vec<u64>> = MEASURES.iter().map(|_| Vec::with_capacity(flows.len())).collect();
+    let mut rest = Vec::with_capacity(flows.len());
     for flows in flows.chunks(AT_ONCE) {
+        rest.extend(flows.iter().map(|flow| {
+            (flow.connection.tuple, flow.start, flow.row_id as i64, flow.vlan, [flow.state(), end_reason(flow)])
+        }));
         for ((_, measure), words) in MEASURES.iter().zip(&mut words) {
             match measure {
                 Whole(measure) => words.extend(flows.iter().map(|flow| measure(flow) as u64)),
@@ -151,19 +155,18 @@ pub fn batch(mut flows: Vec<&Flow>, origins: &Origins) -> Result<RecordBatch> {
             }
         }
     }
-    let tuples: Vec<Tuple> = flows.iter().map(|flow| flow.connection.tuple).collect();
-    let mut columns = Columns::new(Bytes::Payload, flows.iter().map(|flow| flow.start).collect(), &tuples)?;
+    let (tuples, starts, row_ids, vlans, texts): (Vec<_>, Vec<_>, Vec<_>, Vec<_>, Vec<_>) = rest.into_iter().collect();
+    let mut columns = Columns::new(Bytes::Payload, starts, &tuples)?;
     for ((name, measure), words) in MEASURES.iter().zip(words.into_iter().map(Buffer::from_vec)) {
         match measure {
             Whole(_) => columns.add(name, Arc::new(Int64Array::new(words.into(), None))),
             Real(_) => columns.add(name, Arc::new(Float64Array::new(words.into(), None))),
         }
     }
-    let text =
-        |word: fn(&Flow) -> &'static str| Arc::new(StringArray::from_iter_values(flows.iter().map(|flow| word(flow))));
-    columns.add("conn_state", text(Flow::state));
+    let text = |which: usize| Arc::new(StringArray::from_iter_values(texts.iter().map(|texts| texts[which])));
+    columns.add("conn_state", text(0));
     // It says how the capture and the meter were set up, and little of the flow.
-    columns.add_as("end_reason", Role::Identity, text(end_reason));
-    columns.add("vlan", Arc::new(flows.iter().map(|flow| flow.vlan.map(i64::from)).collect::<Int64Array>()));
-    columns.finish(&tuples, flows.iter().map(|flow| flow.row_id as i64).collect(), origins)
+    columns.add_as("end_reason", Role::Identity, text(1));
+    columns.add("vlan", Arc::new(vlans.into_iter().map(|vlan| vlan.map(i64::from)).collect::<Int64Array>()));
+    columns.finish(&tuples, row_ids, origins)
 }

@@ -37,6 +37,8 @@ pub struct Connection {
     syn_sequence: u32,
 }
 
+/// In this order, so that what every packet touches lies together.
+#[repr(C)]
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Flow {
     pub last: i64,
