@@ -246,6 +246,7 @@ HISTORIES = {
     ),
     "a partial copy beside it": ([{"a": A, "a.part": A[:999]}, {"a": A, "a.part": A[:5000]}], [20]),
     "a partial copy before it": ([{"a.part": A[:999]}, {"a": A, "a.part": A[:999]}, {"a": A, "a.part": A[:999], "b": B}], [40]),
+    "grown, and copied at once": ([{"a": A, "b": B[:999]}, {"a": A, "b": B, "b copy": B}, {"a": A, "b copy": B}], [40]),
     "written over": ([{"a": A}, {"a": A[:5000]}, {"a": A, "b": B}], [40]),
     "zeros filled in": ([{"a": stream(0, 15) + bytes(64)}, {"a": A}], [20]),
     "an earlier file grows": ([{"a": A[:5000], "b": B}, {"a": A, "b": B}], [40]),

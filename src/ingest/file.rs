@@ -42,7 +42,7 @@ impl Job<'_> {
     pub fn read(&self, task: &Task, number: u64, threads: usize) -> Result<Outcome> {
         let mut outcome = self.outcome(task, number);
         if let Kind::PartOf(whole) = &task.kind {
-            let cause = task.input.error(format!("it is the beginning of {whole}"));
+            let cause = task.input.error(format!("all its packets are in {whole}"));
             outcome.source.unread = Some(Unread::PassedOver(cause.to_string()));
             return Ok(outcome);
         }

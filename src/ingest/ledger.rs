@@ -20,8 +20,8 @@ pub enum Identity {
     Grown(usize),
 }
 
-/// Compares a touched file with the sources that begin as it does.
-pub fn identify(input: &Input, sources: &[Source]) -> Result<Identity> {
+/// Compares a touched file with the sources that begin as it does. With `mirror`, a source's rows go when its file does.
+pub fn identify(input: &Input, sources: &[Source], mirror: bool) -> Result<Identity> {
     if sources.is_empty() {
         return Ok(Identity::New);
     }
@@ -65,6 +65,7 @@ pub fn identify(input: &Input, sources: &[Source]) -> Result<Identity> {
     Ok(match prefixes.last() {
         Some((position, source)) if source.content.length == reader.content().length => Identity::Same(*position),
         _ if let Some((position, source)) = rewritten
+            && !mirror
             && source.content.length > reader.content().length =>
         {
             Identity::Same(position)

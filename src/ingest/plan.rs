@@ -96,7 +96,7 @@ impl Plan {
     /// Sorts the inputs into tasks and sources found again. Returns the numbers of the sources that some input is.
     fn claim_sources(&mut self, inputs: Vec<Input>, mirror: bool) -> Result<BTreeSet<u64>> {
         let sources = &mut self.table.ledger.sources;
-        let mut identified: Vec<_> = identify_all(inputs, sources)?.into_iter().enumerate().collect();
+        let mut identified: Vec<_> = identify_all(inputs, sources, mirror)?.into_iter().enumerate().collect();
         let is_in_place = |source: &Source, input: &Input| {
             source.stamps.first().is_some_and(|stamp| stamp.location == input.stamp.location)
         };
@@ -124,6 +124,7 @@ impl Plan {
                 Identity::Grown(_) => Why::New,
                 // The cause may have been a permission or the network, and not the file.
                 _ if is_first && matches!(source.unread, Some(Unread::SetAside(_))) => Why::SetAside,
+                _ if is_first && mirror && source.is_traffic && source.unread.is_some() => Why::WasPart,
                 _ if is_first && !self.digests.fit(source) => Why::OtherSettings,
                 _ if is_first && has_moved => Why::Moved,
                 _ => {
@@ -208,12 +209,12 @@ impl Plan {
     }
 }
 
-fn identify_all(inputs: Vec<Input>, sources: &[Source]) -> Result<Vec<(Input, Identity)>> {
+fn identify_all(inputs: Vec<Input>, sources: &[Source], mirror: bool) -> Result<Vec<(Input, Identity)>> {
     let stamped: HashMap<_, _> =
         sources.iter().enumerate().flat_map(|(i, source)| source.stamps.iter().map(move |stamp| (stamp, i))).collect();
     let one = |input: Input| {
         // A file that cannot be read is new here; reading it gives the reason.
-        let touched = || identify(&input, sources).unwrap_or(Identity::New);
+        let touched = || identify(&input, sources, mirror).unwrap_or(Identity::New);
         let identity = stamped.get(&input.stamp).map_or_else(touched, |&i| Identity::Untouched(i));
         (input, identity)
     };

@@ -26,6 +26,7 @@ pub(super) enum Why {
     Changed,
     Moved,
     SetAside,
+    WasPart,
     OtherSettings,
     SharesFlows,
 }
@@ -72,6 +73,7 @@ impl Task {
             Why::Changed => "has changed",
             Why::Moved => "has moved",
             Why::SetAside => "was set aside, and is tried again",
+            Why::WasPart => "was passed over, and is looked at again",
             Why::OtherSettings => "was read with other settings",
             Why::SharesFlows => "shares flows with a file that changed",
         };

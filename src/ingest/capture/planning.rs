@@ -49,22 +49,27 @@ pub(in crate::ingest) fn find_parts(tasks: &mut [Task], found: &BTreeMap<u64, In
         Kind::Capture(opening) => opening.first_time,
         _ => None,
     };
-    let known = sources.iter().filter_map(|source| Some((source.metered.as_ref()?.first, found.get(&source.number)?)));
-    let mut by_time: BTreeMap<i64, Vec<Input>> = BTreeMap::new();
-    for (time, input) in known.chain(tasks.iter().filter_map(|task| Some((first_time(task)?, &task.input)))) {
-        by_time.entry(time).or_default().push(input.clone());
+    let known =
+        sources.iter().filter_map(|source| Some((source.metered.as_ref()?.first, found.get(&source.number)?, true)));
+    let to_read = tasks.iter().filter_map(|task| Some((first_time(task)?, &task.input, task.metered().is_some())));
+    let mut by_time: BTreeMap<i64, Vec<(Input, bool)>> = BTreeMap::new();
+    for (time, input, has_rows) in known.chain(to_read) {
+        by_time.entry(time).or_default().push((input.clone(), has_rows));
     }
     for task in tasks.iter_mut().filter(|task| task.metered().is_none()) {
         let alike = first_time(task).and_then(|time| by_time.get(&time)).into_iter().flatten();
-        let mut others = alike.filter(|other| other.series == task.input.series && other.stamp != task.input.stamp);
-        if let Some(whole) = others.find(|other| begins(other, &task.input) == Some(true)) {
+        let mut others =
+            alike.filter(|(other, _)| other.series == task.input.series && other.stamp != task.input.stamp);
+        // Of two equal files, one that has rows already must be the original. Two new ones are sorted out when they are read.
+        let whole = others.find(|(other, has_rows)| has_more(other, &task.input).is_some_and(|more| more || *has_rows));
+        if let Some((whole, _)) = whole {
             task.kind = Kind::PartOf(whole.name.clone());
         }
     }
 }
 
-/// Whether `whole` has all that can be read of `part`, and more.
-fn begins(whole: &Input, part: &Input) -> Option<bool> {
+/// Whether `whole` goes on after all that can be read of `part`. `None` if it does not begin with that.
+fn has_more(whole: &Input, part: &Input) -> Option<bool> {
     let open = |input: &Input| input.open(&ProgressBar::hidden()).ok().map(Hashed::new);
     let (mut whole, mut part) = (open(whole)?, open(part)?);
     // Two sensors' files differ early.
