@@ -25,7 +25,7 @@ demo: build
 
 test: build tools
 	cargo test --release --locked --lib --test '*'
-	$(TOOLS)/bin/pytest
+	$(TOOLS)/bin/pytest -n 2
 
 lint: native tools
 	cargo fmt --check

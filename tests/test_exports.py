@@ -66,14 +66,15 @@ def test_nfdump_reads_the_same_records(flowsieve, softflowd):
     (flowsieve.folder / "store").mkdir()
     command = [program("nfcapd"), "-w", "store", "-b", LOOPBACK, "-p", str(port)]
     with (
-        subprocess.Popen(command, cwd=flowsieve.folder, stderr=subprocess.DEVNULL) as nfcapd,
+        subprocess.Popen(command, cwd=flowsieve.folder, stderr=subprocess.PIPE) as nfcapd,
         socket.socket(type=socket.SOCK_DGRAM) as sender,
     ):
-        time.sleep(1)
+        assert any(line.startswith(b"Startup") for line in nfcapd.stderr)
         for message in messages:
             sender.sendto(message, (LOOPBACK, port))
-        time.sleep(1)
+        time.sleep(2)
         nfcapd.terminate()
+        nfcapd.communicate()
     dump = subprocess.run([program("nfdump"), "-R", "store", "-o", "csv"], cwd=flowsieve.folder, check=True, capture_output=True)
     report = flowsieve.json("ingest", flowsieve.write("dump.csv", dump.stdout), "--into", "dump")
     flowsieve("ingest", flowsieve.write("t.pcap", capture(messages)), "--into", "t")
