@@ -12,6 +12,7 @@ import boto3
 import duckdb
 import pyarrow.parquet as pq
 from moto.server import ThreadedMotoServer
+from packets import connection, pcap
 
 
 def log(first, last):
@@ -143,7 +144,12 @@ def test_a_pipeline_reads_and_keeps_its_lake_in_a_bucket(flowsieve, flows):
     query = "SELECT ts, predicted, attack_score FROM scored ORDER BY row_id"
     runs = [flowsieve("run", "table", "--set", "data=s3://bucket/in", env=env).stdout for _ in range(2)]
     remote = flowsieve("sql", query, env=env).stdout
+    for day, packets in [("2023-11-14", connection()[:5]), ("2023-11-15", connection()[5:])]:
+        s3.put_object(Bucket="bucket", Key=f"captures/{day}/a.pcap", Body=pcap(packets))
+        flowsieve("ingest", "s3://bucket/captures", "--into", "t", env=env)
+    metered = flowsieve("sql", "SELECT src_packets + dst_packets AS n FROM t", "--format", "csv", env=env).stdout
     server.stop()
+    assert metered.split() == ["n", "10"]
     assert [run.count(" cached ") for run in runs] == [0, 5] and not (flowsieve.folder / "lake").exists()
     flowsieve.run("table", data=flows)
     assert remote == flowsieve("sql", query).stdout
