@@ -95,3 +95,29 @@ def test_a_model_of_the_improved_cicids2017_scores_a_capture(flowsieve, data):
     flowsieve.run("cicids2017", data=data / "cicids2017-improved")
     verdicts = pd.DataFrame(flowsieve.json("score", "detector", data / "pcap-misc/synscan.pcapng")).predicted
     assert verdicts.str.contains("portscan").mean() > 0.9
+
+
+def with_times(pipeline, data):
+    """Real rows, put into a layout that the data folder lacks, and the first one's time in UTC."""
+    if pipeline == "ton-iot":
+        rows = pd.read_csv(data / "ton-iot/train_test_network.csv.gz", encoding="utf-8-sig", dtype=str)[::100]
+        rows.insert(0, "ts", 1_556_000_000 + np.arange(len(rows)))
+        return rows.to_csv(index=False), "2019-04-23T06:13:20Z"
+    if pipeline == "bot-iot":
+        rows = pd.read_csv(data / "bot-iot/Data_exfiltration.csv.gz", sep=";").drop(columns=["dir", "srcid", "record"])
+        rows = rows.assign(stime=1_528_000_000 + rows.index, flgs_number=1, proto_number=1, TnBPSrcIP=rows.bytes)
+        return rows.fillna({"sport": -1, "dport": -1}).to_csv(index_label="pkSeqID"), "2018-06-03T04:26:40Z"
+    rows = pd.read_csv(data / "cse-cic-ids2018/Brute_Force-XSS.csv.gz", dtype=str)
+    rows.insert(2, "Timestamp", pd.date_range("2018-03-01 01:00", periods=len(rows), freq="s").strftime("%d/%m/%Y %I:%M:%S"))
+    return rows[:300].to_csv(index=False) + rows[300:].to_csv(index=False), "2018-03-01T17:00:00Z"
+
+
+@pytest.mark.parametrize("pipeline", ["ton-iot", "bot-iot", "cicids2017"])
+def test_a_layout_with_times_tests_on_the_last_of_each_class(flowsieve, data, pipeline):
+    content, first = with_times(pipeline, data)
+    assert flowsieve.run(pipeline, data=flowsieve.write("t.csv", content))["raw"]["ingest"]["rejected"] == 0
+    assert flowsieve.values("SELECT min(ts) FROM scored") == [first]
+    is_later = "min(ts) FILTER (WHERE split = 'test') > max(ts) FILTER (WHERE split <> 'test')"
+    assert set(flowsieve.values(f"SELECT {is_later} FROM scored GROUP BY label")) == {True}
+    features = set(flowsieve.json("models", "show", "detector")["features"])
+    assert not features & {"ts", "ltime", "pkseqid", "seq", "source_label", "attack", "subcategory"}
