@@ -18,6 +18,10 @@ def program(name):
     return shutil.which(name, path=os.environ["PATH"] + ":/usr/sbin") or pytest.skip(f"{name} is not installed")
 
 
+def pick(rows, names):
+    return [tuple(row[name] for name in names.split()) for row in rows]
+
+
 class Flowsieve:
     def __init__(self, folder):
         self.folder = folder

@@ -6,7 +6,7 @@ import struct
 
 import numpy as np
 import pytest
-from conftest import ROOT
+from conftest import ROOT, pick
 from packets import ACK, CLIENT, FIN, LINKS, PSH, RST, SERVER, SYN, connection, ip, pcap, pcapng, tcp, udp, udp_segment
 
 OWN = "SELECT * EXCLUDE (row_id, source_file, sensor, vlan) FROM {} ORDER BY ts, src_ip, src_port"
@@ -18,10 +18,6 @@ def meter(flowsieve, content, *options, table="t"):
     name = flowsieve.write(f"{table}.pcap", content if isinstance(content, bytes) else pcap(content))
     flowsieve("ingest", name, "--into", table, *options)
     return flowsieve.sql(OWN.format(table))
-
-
-def pick(flows, *names):
-    return [tuple(flow[name] for name in names) for flow in flows]
 
 
 TWO = connection() + connection(CLIENT6, SERVER6, start=1)
@@ -40,12 +36,12 @@ SPELLINGS = {link: pcap(TWO, link) for link in LINKS} | {
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_connection_is_one_flow(flowsieve, spelling):
     flows = meter(flowsieve, SPELLINGS[spelling])
-    assert pick(flows, "ts", "src_ip", "dst_ip", "src_ip_bytes") == [
+    assert pick(flows, "ts src_ip dst_ip src_ip_bytes") == [
         ("2023-11-14T22:13:20Z", "10.0.0.9", "10.0.0.1", 280),
         ("2023-11-14T22:13:21Z", "2001:db8::9", "2001:db8::1", 400),
     ]
     names = "src_port dst_port protocol duration src_packets dst_packets src_bytes dst_bytes fwd_psh_flags conn_state"
-    assert pick(flows, *names.split(), "flow_iat_max") == [(40000, 80, "tcp", 0.09, 6, 4, 40, 500, 2, "SF", 10_000)] * 2
+    assert pick(flows, names + " flow_iat_max") == [(40000, 80, "tcp", 0.09, 6, 4, 40, 500, 2, "SF", 10_000)] * 2
 
 
 def test_where_flows_begin_and_end(flowsieve):
@@ -122,13 +118,13 @@ def test_fragments_join_their_flow_in_any_order(flowsieve, ends):
 
     pieces = [piece(1, 0), piece(1, 1000), piece(1, 2000), piece(2, 2000), piece(2, 1000), piece(2, 0), piece(3, 1000)]
     flows = meter(flowsieve, [(nth / 1000, packet) for nth, packet in enumerate(pieces)])
-    assert pick(flows, "dst_port", "src_packets", "src_bytes") == [(80, 6, 4000), (None, 1, 1000)]
+    assert pick(flows, "dst_port src_packets src_bytes") == [(80, 6, 4000), (None, 1, 1000)]
 
 
 def test_icmp_and_other_protocols(flowsieve):
     a, b = CLIENT[0], SERVER[0]
     packets = [ip(a, b, 1, b"\x08" + bytes(11)), ip(b, a, 1, bytes(12)), ip(b, a, 1, b"\x03\x01" + bytes(6)), ip(a, b, 89, b"x")]
-    assert pick(meter(flowsieve, list(enumerate(packets))), "protocol", "dst_port", "icmp_type", "icmp_code", "dst_packets") == [
+    assert pick(meter(flowsieve, list(enumerate(packets))), "protocol dst_port icmp_type icmp_code dst_packets") == [
         ("icmp", None, 8, 0, 1),
         ("icmp", None, 3, 1, 0),
         ("89", None, -1, -1, 0),

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import yaml
-from conftest import ROOT
+from conftest import ROOT, pick
 
 OWN = "SELECT * EXCLUDE (row_id, source_file, sensor) FROM {} ORDER BY row_id"
 CONNS = [
@@ -38,10 +38,6 @@ def lines(records):
 def read(flowsieve, content, *options, table="t"):
     flowsieve("ingest", flowsieve.write(f"{table}.log", content), "--into", table, *options)
     return flowsieve.sql(OWN.format(table))
-
-
-def pick(rows, names):
-    return [tuple(row[name] for name in names.split()) for row in rows]
 
 
 def test_zeek_tsv_and_json_give_the_same_rows(flowsieve):

@@ -1,4 +1,4 @@
-//! The Parquet and Arrow decoders panic on some damaged files. That is bad input, and not a crash.
+//! A library's decoder may panic on a damaged file, as Parquet's and Arrow's do. That is bad input, and not a crash.
 
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};

@@ -38,13 +38,8 @@ pub fn identify(input: &Input, sources: &[Source], mirror: bool) -> Result<Ident
         .collect();
     alike.sort_by_key(|(_, source)| source.content.length);
     // A capture that is being written over again, and has not yet reached its old length.
-    let rewritten = alike
-        .iter()
-        .find(|(_, source)| {
-            source.metered.is_some()
-                && source.stamps.first().is_some_and(|stamp| stamp.location == input.stamp.location)
-        })
-        .copied();
+    let rewritten =
+        alike.iter().find(|(_, source)| source.metered.is_some() && source.is_at(&input.stamp.location)).copied();
     let Some((_, longest)) = alike.last() else { return Ok(Identity::New) };
 
     let mut reader = Hashed::new(input.open(&ProgressBar::hidden())?);

@@ -32,7 +32,7 @@ use self::task::{Kind, Task};
 pub use self::whole::read_whole;
 use crate::error::{Error, Result};
 use crate::lake::Lake;
-use crate::lake::manifest::{Column, Counts, Table, Unread, digest};
+use crate::lake::manifest::{Column, Counts, DataFile, Table, Unread, digest};
 use crate::{parallel, progress, resources};
 
 /// What an ingest did.
@@ -164,7 +164,7 @@ fn warn_of_differences(table: &Table) {
 
 /// Orders the sources and their files, and takes the columns from those that are left.
 fn tidy(table: &mut Table) {
-    table.files.sort_by_key(|file| file.origin.as_ref().and_then(|origin| origin.parse::<u64>().ok()));
+    table.files.sort_by_key(DataFile::source_number);
     let ledger = &mut table.ledger;
     ledger.sources.sort_by_key(|source| source.number);
     let mut used = BTreeSet::new();

@@ -1,5 +1,6 @@
 //! What an ingest has to do, worked out without writing anything.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::capture::planning::{find_parts, keep_streams_whole};
@@ -97,16 +98,14 @@ impl Plan {
     fn claim_sources(&mut self, inputs: Vec<Input>, mirror: bool) -> Result<BTreeSet<u64>> {
         let sources = &mut self.table.ledger.sources;
         let mut identified: Vec<_> = identify_all(inputs, sources, mirror)?.into_iter().enumerate().collect();
-        let is_in_place = |source: &Source, input: &Input| {
-            source.stamps.first().is_some_and(|stamp| stamp.location == input.stamp.location)
-        };
-        // Several files may claim one source. The one in its old place has the best claim, unless another is longer.
-        identified.sort_by_key(|(_, (input, identity))| match *identity {
-            Identity::Grown(at) => {
-                u8::from(!is_in_place(&sources[at], input)) + 2 * u8::from(sources[at].metered.is_none())
-            }
-            Identity::Untouched(at) | Identity::Same(at) => 2 + u8::from(!is_in_place(&sources[at], input)),
-            Identity::New => 3,
+        // Several files may claim one source. A capture that has grown comes first, then the file in the old place.
+        identified.sort_by_key(|(_, (input, identity))| {
+            let (is_grown_capture, is_in_old_place) = match *identity {
+                Identity::Grown(at) => (sources[at].metered.is_some(), sources[at].is_at(&input.stamp.location)),
+                Identity::Untouched(at) | Identity::Same(at) => (false, sources[at].is_at(&input.stamp.location)),
+                Identity::New => (false, false),
+            };
+            Reverse((is_grown_capture, is_in_old_place))
         });
         let (mut claimed, mut tasks) = (BTreeSet::new(), BTreeMap::new());
         for (position, (input, identity)) in identified {
@@ -117,7 +116,7 @@ impl Plan {
             let source = &mut sources[at];
             let (is_first, has_moved) = (
                 claimed.insert(source.number),
-                mirror && (source.sensor != input.sensor || !is_in_place(source, &input)),
+                mirror && (source.sensor != input.sensor || !source.is_at(&input.stamp.location)),
             );
             let why = match identity {
                 Identity::Grown(_) if is_first => Why::Grown,

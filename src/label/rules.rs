@@ -142,13 +142,16 @@ pub fn incidents(rows: &RecordBatch, name: &str) -> Result<Vec<Rule>> {
     let rule = |row: usize| {
         let needs = |what: &str| format!("the incident has no {what}");
         let network = |cell: &str| {
-            parse_network(cell).map(|network| network.trunc()).ok_or(format!("`{cell}` is no address or network"))
+            parse_network(cell)
+                .map(|network| network.trunc())
+                .ok_or_else(|| format!("`{cell}` is no address or network"))
         };
-        let ports =
-            ports.limit(row).map(|cell| parse_ports(cell).ok_or(format!("`{cell}` is no port or range of ports")));
+        let ports = ports
+            .limit(row)
+            .map(|cell| parse_ports(cell).ok_or_else(|| format!("`{cell}` is no port or range of ports")));
         let protocol = protocols
             .limit(row)
-            .map(|cell| protocol_of(cell).ok_or(format!("`{cell}` is no protocol; give its number")));
+            .map(|cell| protocol_of(cell).ok_or_else(|| format!("`{cell}` is no protocol; give its number")));
         let incident = Incident {
             network: network(ips.get(row).ok_or_else(|| needs("address; 0.0.0.0/0 is every IPv4 address"))?)?,
             peer: peers.limit(row).map(network).transpose()?,

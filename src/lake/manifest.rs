@@ -270,7 +270,19 @@ impl Column {
     }
 }
 
+impl DataFile {
+    /// The number of the source that an ingested table's rows came from.
+    pub fn source_number(&self) -> Option<u64> {
+        self.origin.as_ref()?.parse().ok()
+    }
+}
+
 impl Source {
+    /// Whether its first place is `location`.
+    pub fn is_at(&self, location: &str) -> bool {
+        self.stamps.first().is_some_and(|stamp| stamp.location == location)
+    }
+
     pub fn repeats(&self, other: &Self) -> bool {
         self.content == other.content && self.folder_values == other.folder_values
     }

@@ -12,9 +12,9 @@ use rand_xoshiro::Xoshiro256PlusPlus;
 use super::traffic::Outcome;
 use super::{Flow, Simulation, micros};
 use crate::error::{Error, Result};
+use crate::ingest::capture::SECOND;
 use crate::ingest::capture::packet::{ACK, FIN, PSH, RST, SYN};
 
-const SECOND: i64 = 1_000_000;
 const ROTATION: i64 = 6 * 3600 * SECOND;
 /// Microsecond pcap, version 2.4, with a snapshot length of 54, of Ethernet.
 const FILE_HEADER: [u32; 6] = [0xa1b2_c3d4, 0x0004_0002, 0, 0, 54, 1];

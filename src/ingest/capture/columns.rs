@@ -33,8 +33,7 @@ impl Columns {
         columns.add("ts", Arc::new(TimestampMicrosecondArray::from(times).with_timezone("UTC")));
         for (end, [ip, port]) in [["src_ip", "src_port"], ["dst_ip", "dst_port"]].into_iter().enumerate() {
             columns.add(ip, addresses(tuples.iter().map(|tuple| tuple.addresses[end]))?);
-            let ports =
-                tuples.iter().map(|tuple| Some(tuple.ports.filter(|_| Tuple::has_ports(tuple.protocol))?[end].into()));
+            let ports = tuples.iter().map(|tuple| Some(tuple.transport_ports()?[end].into()));
             columns.add(port, Arc::new(ports.collect::<Int64Array>()));
         }
         let (mut protocols, mut digits) = (StringBuilder::new(), itoa::Buffer::new());

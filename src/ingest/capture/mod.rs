@@ -44,7 +44,7 @@ use crate::lake::manifest::{Counts, Table};
 use crate::resources;
 
 /// Times here are in microseconds.
-const SECOND: i64 = 1_000_000;
+pub const SECOND: i64 = 1_000_000;
 /// The frames that show what a capture holds.
 const OPENING_FRAMES: u32 = 1000;
 

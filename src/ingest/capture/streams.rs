@@ -73,7 +73,7 @@ pub fn read<C: Consumer>(job: &Job, mut files: Vec<File>, table: &mut Table) -> 
     };
     attempt.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
 
-    let number = |file: &DataFile| file.origin.as_ref().and_then(|origin| origin.parse().ok()).unwrap_or(0);
+    let number = |file: &DataFile| file.source_number().unwrap_or(0);
     let is_dropped = |file: &mut DataFile| left_out.iter().any(|outcome| outcome.source.number == number(file));
     written.extract_if(.., is_dropped).for_each(|file| job.store.discard(&file.path));
     // Of a file that is read anew, nothing stays. Of any other, all but the flows that were taken up.

@@ -97,6 +97,18 @@ impl Tuple {
         matches!(protocol, TCP | UDP | SCTP)
     }
 
+    /// `None` if its protocol has no ports.
+    #[inline]
+    pub fn transport_ports(&self) -> Option<[u16; 2]> {
+        self.ports.filter(|_| Self::has_ports(self.protocol))
+    }
+
+    /// The type and the code, if it is ICMP.
+    #[inline]
+    pub fn icmp_message(&self) -> Option<[u16; 2]> {
+        self.ports.filter(|_| matches!(self.protocol, ICMP | ICMP6))
+    }
+
     #[inline]
     pub fn reversed(self) -> Self {
         let Self { addresses: [source, destination], ports, protocol } = self;
@@ -106,7 +118,7 @@ impl Tuple {
     /// The tuple that both directions share, and whether this one was reversed to get it.
     #[inline]
     pub fn undirected(mut self) -> (Self, bool) {
-        if let (ICMP | ICMP6, Some([kind, _])) = (self.protocol, self.ports) {
+        if let Some([kind, _]) = self.icmp_message() {
             let pairs = if self.protocol == ICMP { ICMP_PAIRS } else { ICMP6_PAIRS };
             // A message that has no answer stays one-way.
             let Some([first, second]) = pairs.iter().find(|pair| pair.contains(&kind)) else { return (self, false) };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use datafusion::arrow::array::{Float64Array, Int64Array, RecordBatch, StringArray};
 use datafusion::arrow::buffer::Buffer;
-use flowsieve_udfs::kernels::network::{ICMP, ICMP6, TCP, Tuple};
+use flowsieve_udfs::kernels::network::TCP;
 use flowsieve_udfs::roles::Role;
 
 use self::Measure::{Real, Whole};
@@ -123,10 +123,7 @@ fn flagged(flow: &Flow, flag: u8) -> i64 {
 }
 
 fn icmp(flow: &Flow, part: usize) -> i64 {
-    match flow.connection.tuple {
-        Tuple { protocol: ICMP | ICMP6, ports: Some(message), .. } => message[part].into(),
-        _ => -1,
-    }
+    flow.connection.tuple.icmp_message().map_or(-1, |message| message[part].into())
 }
 
 fn end_reason(flow: &Flow) -> &'static str {

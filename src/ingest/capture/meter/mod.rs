@@ -48,7 +48,7 @@ impl Default for Meter {
 /// The same for both directions.
 #[inline]
 fn shard_of(tuple: &Tuple) -> usize {
-    let [from, to] = tuple.ports.filter(|_| Tuple::has_ports(tuple.protocol)).unwrap_or_default();
+    let [from, to] = tuple.transport_ports().unwrap_or_default();
     let words = tuple.addresses.iter().flat_map(|address| address.0);
     let sum = words.fold((u64::from(from) + u64::from(to)) << 20, u64::wrapping_add);
     (sum.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - SHARDS.ilog2())) as usize

@@ -72,9 +72,9 @@ impl Shard {
             (!is_idle(flow), !flow.connection.is_closed(), flow.sides[1].lengths.count > 0, flow.last, flow.row_id)
         };
         let mut worths: Vec<_> = self.flows.values().map(|flow| worth(flow)).collect();
-        let least_kept = *worths.select_nth_unstable(self.flows.len() / 8).1;
+        let last_evicted = *worths.select_nth_unstable(self.flows.len() / 8).1;
         self.end_where(is_idle, End::Idle, ended);
-        self.end_where(|flow| worth(flow) <= least_kept, End::Evicted, ended);
+        self.end_where(|flow| worth(flow) <= last_evicted, End::Evicted, ended);
     }
 
     pub fn end_where(&mut self, ends: impl Fn(&Flow) -> bool, end: End, ended: &mut Ended) {

@@ -46,6 +46,7 @@ pub struct Collector {
     waiting_bytes: usize,
 }
 
+const NO_EXPORT: &str = "not a flow export";
 const NO_TEMPLATE: &str = "a set of flow records has no template in or before this file";
 
 impl Collector {
@@ -128,12 +129,11 @@ impl Consumer for Collector {
     const SPANS_FILES: bool = false;
 
     fn item(packet: Packet, payload: &[u8]) -> Result<Export, Left> {
-        const NO_EXPORT: Left = Left::Skipped("not a flow export");
-        let [port, _] = packet.tuple.ports.filter(|_| packet.tuple.protocol == UDP).ok_or(NO_EXPORT)?;
+        let [port, _] = packet.tuple.ports.filter(|_| packet.tuple.protocol == UDP).ok_or(Left::Skipped(NO_EXPORT))?;
         if packet.fragment.is_some() && matches!(payload, [0, 9 | 10, ..]) {
             return Err(Left::Rejected("the export is fragmented, and is not reassembled"));
         }
-        let header = Header::read(payload, packet.payload_bytes as usize).ok_or(NO_EXPORT)?;
+        let header = Header::read(payload, packet.payload_bytes as usize).ok_or(Left::Skipped(NO_EXPORT))?;
         if payload.len() < packet.payload_bytes as usize {
             return Err(Left::Rejected("the capture's snapshot length cuts the export short"));
         }
@@ -150,7 +150,7 @@ impl Consumer for Collector {
     fn end_file(&mut self, _: &Limits, tally: &mut Tally) {
         self.waiting_bytes = 0;
         std::mem::take(&mut self.waiting).into_values().flatten().for_each(|set| tally.reject(set.row_id, NO_TEMPLATE));
-        let (others, kept) = (tally.counts.skipped.get("not a flow export").copied().unwrap_or(0), tally.counts.kept);
+        let (others, kept) = (tally.counts.skipped.get(NO_EXPORT).copied().unwrap_or(0), tally.counts.kept);
         tally.warning = (others > kept).then(|| {
             format!("it is read as flow exports, and {others} other packets are skipped; set `captures` to traffic to meter them")
         });

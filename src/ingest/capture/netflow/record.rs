@@ -152,8 +152,7 @@ pub fn batch(records: &[Record], origins: &Origins) -> Result<RecordBatch> {
         columns.add_as(name, *role, whole(&|record| record.counts[column]));
     }
     for (part, name) in ["icmp_type", "icmp_code"].into_iter().enumerate() {
-        let message = |tuple: Tuple| tuple.ports.filter(|_| matches!(tuple.protocol, ICMP | ICMP6));
-        columns.add(name, whole(&|record| Some(message(record.tuple)?[part].into())));
+        columns.add(name, whole(&|record| Some(record.tuple.icmp_message()?[part].into())));
     }
     columns.add_as("sampling_interval", Identity, whole(&|record| record.sampling_interval));
     columns.add_as("exporter", Identity, addresses(records.iter().map(|record| record.exporter))?);
