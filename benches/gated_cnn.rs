@@ -4,10 +4,10 @@
 
 use std::time::Instant;
 
+use flowsieve::device::Choice;
 use flowsieve::error::Result;
 use flowsieve::features::dataset::Dataset;
 use flowsieve::features::matrix::Matrix;
-use flowsieve::models::device::Choice;
 use flowsieve::models::{Kind, Shape, Task};
 use flowsieve::resources::wait;
 use flowsieve_udfs::kernels::columns::{numbers, text};
@@ -53,13 +53,22 @@ fn main() -> Result<()> {
     let config =
         |precision| kind.config(&kind.settings(&json!({"preset": "paper", "epochs": 1, "precision": precision}))?);
     let first = |count: usize| Dataset::held(rows.take(0..count), labels[..count].to_vec());
-    let task = Task { rows: &first(rows.rows() / 5), validation: &first(0), shape, benign: 0, seed: 0, device };
+    let task = Task {
+        rows: &first(rows.rows() / 5),
+        validation: &first(0),
+        shape,
+        categories: &[],
+        is_unlabelled: false,
+        benign: 0,
+        seed: 0,
+        device,
+    };
     let trained = time("train", rows.rows() / 5, || config("auto")?.train(&task))?;
     for (step, precision) in [("score", "auto"), ("score f32", "f32")] {
         let model = config(precision)?.load(&trained.weights, shape, device)?;
         // In the batches that the `score` stage uses, and on to probabilities.
         let score = |first: usize| {
-            let logits = model.score(&rows.take(first..rows.rows().min(first + 8192)), &mut Vec::new())?;
+            let logits = model.score(&rows.take(first..rows.rows().min(first + 8192)))?;
             Ok(flowsieve::features::matrix::tensor(&logits.values, CLASSES, device)?.f_softmax(1, tch::Kind::Float)?)
         };
         time(step, rows.rows(), || (0..rows.rows()).step_by(8192).map(score).collect::<Result<Vec<_>>>())?;

@@ -1,7 +1,7 @@
 description: CICIDS2017 or CSE-CIC-IDS2018, by attack.
 params:
   data: null # the folder of CSV files, in any of CICFlowMeter's layouts
-  model: xgboost
+  model: sieve
   seed: 0
   # auto is time if every row has one, and else stratified; see benchmark_split.
   split: { default: auto, choices: [auto, time, stratified, chronological, distinct] }
@@ -12,8 +12,16 @@ stages:
   flows:
     sql: { file: cicids2017/flows.sql }
   detector:
-    train: { on: flows, model: "${model}", seed: "${seed}", shared_with: "${shared_with}" }
+    train:
+      on: flows
+      model: ${model}
+      seed: ${seed}
+      shared_with: ${shared_with}
+      settings:
+        sieve: { novel_as: likeliest_attack }
   scored:
     score: { on: flows, model: detector }
   metrics:
     evaluate: { on: scored }
+  alerts:
+    alerts: { on: scored }

@@ -1,7 +1,7 @@
 description: a week of simulated IoT traffic, from captures and an incident list. Its figures say nothing about real networks.
 params:
   data: null # what `flowsieve simulate` wrote, in place of new traffic
-  model: xgboost
+  model: sieve
   seed: 0
   flows: 100000
 stages:
@@ -24,3 +24,5 @@ stages:
     score: { on: flows, model: detector }
   metrics:
     evaluate: { on: scored }
+  alerts:
+    alerts: { on: scored }

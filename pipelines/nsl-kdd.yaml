@@ -1,7 +1,7 @@
 description: NSL-KDD in five families.
 params:
   data: null # the folder of KDDTrain+.txt and KDDTest+.txt
-  model: xgboost
+  model: sieve
   seed: 0
   rows: 20000 # of each class, after balancing
   # official tests on KDDTest+. pooled draws a fifth of both files, which is far easier.
@@ -16,8 +16,17 @@ stages:
   selected:
     sql: { file: kdd/select.sql }
   detector:
-    train: { on: flows, targets: balanced, select: selected, model: "${model}", seed: "${seed}" }
+    train:
+      on: flows
+      targets: balanced
+      select: selected
+      model: ${model}
+      seed: ${seed}
+      settings:
+        sieve: { novel_as: likeliest_attack }
   scored:
     score: { on: flows, model: detector }
   metrics:
     evaluate: { on: scored }
+  alerts:
+    alerts: { on: scored }

@@ -3,7 +3,7 @@ params:
   data: null
   label: null # the label's column, unless it is `label`, `class` or a known layout's
   benign: null # the harmless label, unless it is benign, normal, 0 or false
-  model: xgboost
+  model: sieve
   seed: 0
 stages:
   raw:
@@ -16,3 +16,5 @@ stages:
     score: { on: flows, model: detector }
   metrics:
     evaluate: { on: scored }
+  alerts:
+    alerts: { on: scored }

@@ -15,7 +15,7 @@ pub enum Error {
     Usage(String),
     #[error("{}", .0.iter().map(Mistake::to_string).collect::<Vec<_>>().join("\n"))]
     Mistakes(Vec<Mistake>),
-    #[error("{}", .0.find_root().strip_backtrace())]
+    #[error("{}", ours(.0).map_or_else(|| .0.find_root().strip_backtrace(), Self::to_string))]
     Sql(#[from] DataFusionError),
     /// A file that cannot be read as it is.
     #[error("{file}{}: {cause}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
@@ -66,6 +66,7 @@ impl Error {
         match self {
             Self::Usage(_) => Exit::Usage,
             Self::Mistakes(_) => Exit::Mistake,
+            Self::Sql(error) if let Some(own) = ours(error) => own.exit(),
             Self::Sql(error) => match error.find_root() {
                 DataFusionError::Plan(_)
                 | DataFusionError::SQL(..)
@@ -79,6 +80,17 @@ impl Error {
             Self::Device(_) => Exit::Device,
             Self::Io { .. } | Self::Torch(_) | Self::Xgboost(_) | Self::Arrow(_) | Self::Parquet(_) => Exit::Failure,
         }
+    }
+}
+
+/// An error of ours that one of our functions raised within a query.
+fn ours(error: &DataFusionError) -> Option<&Error> {
+    if let DataFusionError::External(cause) = error.find_root() { cause.downcast_ref() } else { None }
+}
+
+impl From<Error> for DataFusionError {
+    fn from(error: Error) -> Self {
+        if let Error::Sql(error) = error { error } else { Self::External(Box::new(error)) }
     }
 }
 

@@ -2,7 +2,9 @@
 //!
 //! Imports point one way: `cli` → `pipeline` → `stages` → the other modules → `flowsieve_udfs`.
 
+pub mod alerts;
 pub mod cli;
+pub mod device;
 pub mod error;
 pub mod evaluate;
 pub mod features;
@@ -14,6 +16,7 @@ pub mod parallel;
 pub mod pipeline;
 pub mod progress;
 pub mod resources;
+pub mod scoring;
 pub mod simulate;
 pub mod sql;
 pub mod stages;

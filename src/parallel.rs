@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 
+use rayon::prelude::*;
+
 use crate::error::{Error, Result};
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
@@ -77,6 +79,22 @@ pub fn map<T: Send, U: Send>(items: Vec<T>, map: impl Fn(T) -> U + Sync) -> Resu
     };
     ordered(crate::resources::get().threads, items.into_iter().map(Ok), |item| Ok(map(item)), keep)?;
     Ok(mapped)
+}
+
+/// Maps `items` on every thread, a few at a time as they are asked for. Ends after an error.
+pub fn lazily<T: Send, U: Send>(
+    items: impl Iterator<Item = Result<T>>,
+    map: impl Fn(T) -> Result<U> + Sync,
+) -> impl Iterator<Item = Result<U>> {
+    let (mut items, mut failed) = (items.fuse(), false);
+    let next_few = move || {
+        let few: Vec<Result<T>> =
+            items.by_ref().take(if failed { 0 } else { 2 * crate::resources::get().threads }).collect();
+        let mapped: Vec<Result<U>> = few.into_par_iter().map(|item| item.and_then(&map)).collect();
+        failed = mapped.iter().any(Result::is_err);
+        (!mapped.is_empty()).then_some(mapped)
+    };
+    std::iter::from_fn(next_few).flatten()
 }
 
 struct OnPanic<F: Fn()>(F);

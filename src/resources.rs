@@ -1,9 +1,11 @@
-//! What the process may use: threads, memory and a folder for spills.
+//! What the process may use: threads, memory, a device and a folder for spills.
 
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use tokio::runtime::{Builder, Runtime};
+
+use crate::device::Choice;
 
 #[derive(Debug)]
 pub struct Resources {
@@ -11,6 +13,7 @@ pub struct Resources {
     /// Bytes.
     pub memory: usize,
     pub temp_dir: PathBuf,
+    pub device: Choice,
 }
 
 static RESOURCES: OnceLock<Resources> = OnceLock::new();
@@ -28,6 +31,7 @@ impl Default for Resources {
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             memory: total as usize / 2,
             temp_dir: std::env::temp_dir(),
+            device: Choice::Auto,
         }
     }
 }

@@ -17,9 +17,9 @@ use std::process::ExitCode;
 use clap::{Args, Parser, Subcommand};
 use serde_json::json;
 
+use crate::device::Choice;
 use crate::error::{Error, Exit, Result};
 use crate::lake::Lake;
-use crate::models::device::Choice;
 use crate::progress;
 use crate::resources::{self, Resources};
 
@@ -99,6 +99,7 @@ impl Common {
             threads,
             memory: self.memory.unwrap_or(default.memory),
             temp_dir: self.temp_dir.clone().unwrap_or(default.temp_dir),
+            device: self.device,
         }
         .install();
         // A missing GPU is better known now than after an hour of ingest.

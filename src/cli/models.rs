@@ -12,7 +12,7 @@ use crate::error::{Error, Exit, Result};
 pub enum Models {
     /// List every version of every model.
     List,
-    /// Print a model's settings, classes, features and training curve.
+    /// Print a model's settings, classes, features, thresholds, global importance and training curve.
     Show {
         /// A model of the lake, such as detector or kdd99.detector@2, or an exported file.
         model: String,
@@ -42,10 +42,14 @@ impl Models {
                 let classes: serde_json::Map<_, _> =
                     card.classes.into_iter().map(|(class, rows)| (class, rows.into())).collect();
                 let features: Vec<&String> = card.encoder.features.iter().map(|feature| &feature.name).collect();
+                let importance: serde_json::Map<_, _> =
+                    card.importance.into_iter().map(|(feature, mean)| (feature, mean.into())).collect();
+                let decision = card.decision;
                 let shown = json!({
                     "name": card.name, "version": card.version, "kind": card.kind, "settings": card.settings, "seed": card.seed,
-                    "training_rows": classes, "features": features, "width": card.encoder.width, "threshold": card.threshold,
-                    "temperature": card.temperature, "curve": card.curve,
+                    "training_rows": classes, "features": features, "width": card.encoder.width, "threshold": decision.threshold,
+                    "radius": decision.radius, "false_alarms": decision.false_alarms, "temperature": decision.calibration.temperature,
+                    "benign_shift": decision.calibration.shift, "importance": importance, "curve": card.curve,
                 });
                 print(format!("{shown:#}"))?;
             }

@@ -3,6 +3,7 @@ use serde_json::Value;
 use super::output::print;
 use crate::error::{Exit, Result};
 use crate::pipeline::schema;
+use crate::sql::functions::FUNCTIONS;
 use crate::stages::KINDS;
 
 #[derive(clap::Args)]
@@ -34,7 +35,7 @@ impl Reference {
 fn functions() -> String {
     let intro = "# SQL functions\n\nThese come beside all of DataFusion's. A function over a table takes a table's name or a subquery in \
         parentheses, then named arguments. `flowsieve reference functions` prints this page.";
-    flowsieve_udfs::docs().fold(intro.to_owned(), |page, doc| {
+    flowsieve_udfs::docs().chain(FUNCTIONS.iter().map(|function| &function.doc)).fold(intro.to_owned(), |page, doc| {
         format!("{page}\n\n## {}\n\n    {}\n\n{}", doc.name, doc.syntax, doc.description)
     })
 }

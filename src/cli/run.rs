@@ -23,7 +23,7 @@ impl Run {
     pub fn run(&self, common: &Common) -> Result<Exit> {
         let mut lake = common.lake()?;
         let mut checked = self.pipeline.load(&lake)?;
-        let run = checked.run(&mut lake, common.device);
+        let run = checked.run(&mut lake);
         let (name, description) = (&checked.definition.name, &checked.definition.description);
         let set_aside =
             run.stages.iter().filter_map(|stage| stage.ingest.as_ref()).any(|report| !report.set_aside.is_empty());

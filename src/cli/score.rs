@@ -1,5 +1,6 @@
 use std::path::{Path, PathBuf};
 
+use flowsieve_udfs::context::{Part, Stream};
 use serde_json::json;
 
 use super::Common;
@@ -8,14 +9,14 @@ use super::output::{Format, count, print, print_rows, save_rows};
 use crate::error::{Error, Exit, Result};
 use crate::ingest::{Options, Request};
 use crate::lake::Lake;
-use crate::lake::manifest::{PUBLIC, Recipe, digest};
+use crate::lake::manifest::{PUBLIC, Recipe, Table, digest};
 use crate::models::bundle::Bundle;
 use crate::models::detector::{Detector, scored_schema};
 use crate::pipeline::new_run_id;
 use crate::resources;
-use crate::sql::{Scope, Session};
+use crate::scoring::{self, Scorer};
+use crate::sql::{Scope, Session, quoted};
 use crate::stages::Job;
-use crate::stages::score::{Scorer, load};
 
 /// The table that the files are read into, in a lake that is then thrown away.
 const INPUT: &str = "input";
@@ -37,18 +38,26 @@ pub struct Score {
     options: Options,
 }
 
+fn is_file(model: &str) -> bool {
+    Path::new(model).is_file() || model.contains('/') || model.ends_with(".safetensors")
+}
+
 /// An exported file, or else a model of the lake.
 pub fn find_bundle(model: &str, common: &Common) -> Result<Bundle> {
-    if Path::new(model).is_file() || model.contains('/') || model.ends_with(".safetensors") {
+    if is_file(model) {
         return Bundle::from_bytes(&std::fs::read(model).map_err(|error| Error::input(model, error))?, model);
     }
     let lake = common.lake()?;
-    load(&lake, &lake.manifest.find_model(model, lake.manifest.default_pipeline.as_deref())?)
+    scoring::find_bundle(&lake, model, lake.manifest.default_pipeline.as_deref())
 }
 
 impl Score {
     pub fn run(&self, common: &Common) -> Result<Exit> {
-        let detector = Detector::load(find_bundle(&self.model, common)?, common.device.resolve()?)?;
+        let mut detector = scoring::load(find_bundle(&self.model, common)?)?;
+        if self.into.is_some() && is_file(&self.model) {
+            // This lake may have another model of its name and version, which `shap` must not take for it.
+            detector.card.name.clone_from(&self.model);
+        }
         // Spelling belongs to a file, and the meaning of its columns to the model.
         let (given, trained) = (self.options.clone(), detector.card.reading.clone());
         let options = Options { label_is_optional: given.label.is_none(), ..given }.or(Options {
@@ -60,16 +69,16 @@ impl Score {
         });
         let request = Request { paths: &self.paths, only: &[], options: &options, mirror: false };
         match &self.into {
-            Some(table) => store(common, &detector, &request, table),
-            None => self.emit(common, &detector, &request),
+            Some(table) => store(common, detector, &request, table),
+            None => self.emit(common, detector, &request),
         }
     }
 
-    fn emit(&self, common: &Common, detector: &Detector, request: &Request) -> Result<Exit> {
+    fn emit(&self, common: &Common, detector: Detector, request: &Request) -> Result<Exit> {
         let spill = &resources::get().temp_dir;
         let folder = tempfile::tempdir_in(spill).map_err(Error::io(spill.display()))?;
         let mut lake = Lake::open(&folder.path().to_string_lossy())?;
-        let (table, report) = add_to(&mut lake, INPUT, request, |columns| detector.check(columns))?;
+        let (table, report) = add_to(&mut lake, INPUT, request, |columns| detector.deriver.check(columns))?;
         let mut read = table.ledger.sources.iter().flat_map(|source| &source.stamps);
         if let Some(output) = self.output.as_ref().and_then(|output| output.canonicalize().ok())
             && read.any(|stamp| output == Path::new(&stamp.location))
@@ -81,31 +90,43 @@ impl Score {
         }
         let session = Session::new(&lake, Scope::Pipeline(PUBLIC))?;
         // A file of several dates has been split, and is put back in its order.
-        let rows: Box<dyn Iterator<Item = _> + Send> =
-            match table.files.windows(2).any(|pair| pair[0].origin == pair[1].origin) {
-                true => Box::new(session.query(&format!("SELECT * FROM {INPUT} ORDER BY row_id"))?),
-                false => Box::new(session.scan(&lake.store, &table)?),
-            };
-        let (schema, run_id) = (scored_schema(&table.schema()), new_run_id());
-        let mut scorer = Scorer::new(detector, &run_id);
+        let is_split = table.files.windows(2).any(|pair| pair[0].origin == pair[1].origin);
+        let read = |table: &Table| -> Result<Box<dyn Iterator<Item = _> + Send>> {
+            let columns: Vec<String> = table.columns.iter().map(|column| quoted(&column.name)).collect();
+            Ok(match is_split {
+                true => {
+                    Box::new(session.query(&format!("SELECT {} FROM {INPUT} ORDER BY row_id", columns.join(", ")))?)
+                }
+                false => Box::new(session.scan(&lake.store, table)?),
+            })
+        };
+        let contexts = |inputs: &Vec<String>| -> Result<_> {
+            let mut stream = Stream::new(inputs, &session.context.task_ctx());
+            for batch in read(&table.with_columns(|name| inputs.iter().any(|input| input == name)))? {
+                stream.add(&batch?, Part::Both)?;
+            }
+            Ok(stream.finish()?)
+        };
+        let mut contexts = detector.deriver.context.as_ref().map(contexts).transpose()?;
+        let (schema, scorer) = (scored_schema(&table.schema()), Scorer::new(detector, Some(&new_run_id())));
+        let scored = scorer.score_all(read(&table)?, contexts.as_mut());
         match &self.output {
             Some(path) => {
-                save_rows(path, &schema, scorer.score(rows))?;
+                save_rows(path, &schema, scored)?;
                 announce(common, table.rows(), "output", &path.display().to_string())?;
             }
-            None => print_rows(if common.json { Format::Json } else { Format::Csv }, &schema, scorer.score(rows))?,
+            None => print_rows(if common.json { Format::Json } else { Format::Csv }, &schema, scored)?,
         }
-        scorer.report_unseen();
         Ok(exit(&report))
     }
 }
 
-fn store(common: &Common, detector: &Detector, request: &Request, name: &str) -> Result<Exit> {
+fn store(common: &Common, detector: Detector, request: &Request, name: &str) -> Result<Exit> {
     let (mut lake, input) = (common.lake()?, format!("{name}_input"));
     if lake.manifest.table(PUBLIC, name).is_some_and(|table| !table.ledger.sources.is_empty()) {
         return Err(Error::Usage(format!("`ingest` made the table `{name}`; name another")));
     }
-    let (rows, report) = add_to(&mut lake, &input, request, |columns| detector.check(columns))?;
+    let (rows, report) = add_to(&mut lake, &input, request, |columns| detector.deriver.check(columns))?;
     let (session, before) = (Session::new(&lake, Scope::Pipeline(PUBLIC))?, lake.manifest.table(PUBLIC, name).cloned());
     let recipe: Recipe = [("the model".to_owned(), digest(&detector.card))].into();
     let job = Job {
@@ -114,7 +135,6 @@ fn store(common: &Common, detector: &Detector, request: &Request, name: &str) ->
         schema: PUBLIC,
         name,
         run_id: &new_run_id(),
-        device: common.device,
         recipe: &recipe,
         tables: vec![(input.clone(), rows)],
         reading: Options::default(),

@@ -1,13 +1,15 @@
 //! The `metrics` table, from the labelled rows of a scored table.
 
+pub mod audit;
 mod confusion;
 mod ranking;
+mod repeats;
 
 use std::collections::BTreeMap;
 
 use datafusion::arrow::array::{Array, RecordBatch};
 use datafusion::arrow::datatypes::DataType::{Float64, Int64, Utf8};
-use datafusion::arrow::datatypes::SchemaRef;
+use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use flowsieve_udfs::kernels::columns::{numbers, text};
 use serde_json::json;
 
@@ -15,11 +17,11 @@ use self::confusion::Confusion;
 use self::ranking::Ranking;
 use crate::error::Result;
 use crate::lake::system;
+use crate::models::bundle::Card;
 use crate::sql::Session;
 
-/// The columns of a scored table that are read.
-pub const NEEDS: [&str; 7] =
-    ["label", "predicted", "confidence", "attack_score", "split", "model_name", "model_version"];
+/// The columns of a scored table that are read, besides `label`.
+pub const NEEDS: [&str; 6] = ["predicted", "confidence", "attack_score", "split", "model_name", "model_version"];
 const CALIBRATION_BINS: usize = 15;
 
 pub fn schema() -> SchemaRef {
@@ -44,12 +46,72 @@ struct Group {
     ranking: Ranking,
 }
 
-/// `table` is SQL. `trained_on` gives the classes of a model's version, if they are known.
+/// `table` is SQL. `card` gives that of a model's version, if it is known.
 pub fn metrics(
     session: &Session,
     table: &str,
-    trained_on: impl Fn(&str) -> Option<Vec<String>>,
+    columns: &Schema,
+    card: impl Fn(&str) -> Option<Card>,
 ) -> Result<RecordBatch> {
+    let groups = if columns.index_of("label").is_ok() { groups(session, table)? } else { BTreeMap::new() };
+    if groups.is_empty() {
+        tracing::warn!("no scored row has a label, so there are no metrics");
+    }
+    let (mut rows, mut cards) = (Vec::new(), BTreeMap::new());
+    for ([name, version, split], Group { confusion, gaps, ranking }) in &groups {
+        let model = name.as_ref().zip(version.as_ref()).map(|(name, version)| format!("{name}@{version}"));
+        let card = cards.entry(model.clone()).or_insert_with(|| model.as_deref().and_then(&card)).as_ref();
+        let mut add = |class: Option<&str>, metric: &str, value: f64, predicted: Option<&str>| {
+            rows.push(json!({"model_version": version, "split": split, "class": class, "metric": metric, "value": value, "predicted": predicted}));
+        };
+        let total = confusion.total();
+        confusion.overall().into_iter().for_each(|(metric, value)| add(None, &metric, value, None));
+        ranking.areas().into_iter().for_each(|(metric, value)| add(None, metric, value, None));
+        add(None, "ece", gaps.iter().map(|gap| gap.abs()).sum::<f64>() / total, None);
+        if let Some(card) = card.filter(|_| split.as_deref() == Some("test")) {
+            let unrepeated = unrepeated(session, table, columns, card)?;
+            let overall =
+                unrepeated.overall().into_iter().filter(|(metric, _)| unrepeated.total() > 0.0 || metric == "support");
+            overall.for_each(|(metric, value)| add(None, &format!("unrepeated_{metric}"), value, None));
+        }
+        for (name, class) in confusion.classes() {
+            class.metrics(total).into_iter().for_each(|(metric, value)| add(Some(name), metric, value, None));
+            if class.labelled > 0.0 && card.is_some_and(|card| card.classes.iter().all(|(known, _)| known != name)) {
+                add(Some(name), "unseen", class.labelled, None);
+            }
+        }
+        confusion
+            .0
+            .iter()
+            .for_each(|((label, predicted), count)| add(Some(label), "confusion", *count, Some(predicted)));
+    }
+    system::batch(&schema(), &rows)
+}
+
+/// The model's test rows that repeat no training row in the columns that it reads.
+fn unrepeated(session: &Session, table: &str, columns: &Schema, card: &Card) -> Result<Confusion> {
+    let deriver = card.derivation.compile_for(&card.encoder)?;
+    let features: Vec<&str> = deriver
+        .own_columns()
+        .map(|field| field.name().as_str())
+        .filter(|name| columns.index_of(name).is_ok())
+        .collect();
+    let (name, version) = (card.name.replace('\'', "''"), card.version.unwrap_or_default());
+    let own = format!("(SELECT * FROM {table} WHERE model_name = '{name}' AND model_version = {version})");
+    let mut confusion = Confusion::default();
+    repeats::visit(session, &own, &features, &["label", "predicted"], |rows, repeats| {
+        let (labels, predicted) = (text(rows.column(0))?, text(rows.column(1))?);
+        for ((label, predicted), _) in labels.iter().zip(&predicted).zip(repeats).filter(|(_, repeats)| !repeats) {
+            if let Some((label, predicted)) = label.zip(predicted) {
+                *confusion.0.entry((label.to_owned(), predicted.to_owned())).or_default() += 1.0;
+            }
+        }
+        Ok(())
+    })?;
+    Ok(confusion)
+}
+
+fn groups(session: &Session, table: &str) -> Result<BTreeMap<Key, Group>> {
     let rows = format!("FROM {table} WHERE label IS NOT NULL AND predicted IS NOT NULL");
     let mut groups: BTreeMap<Key, Group> = BTreeMap::new();
     let counts = format!(
@@ -79,33 +141,7 @@ pub fn metrics(
             group.ranking.add(attacks.value(row), counts.value(row) - attacks.value(row))
         })?;
     }
-
-    let mut rows = Vec::new();
-    for ([name, version, split], Group { confusion, gaps, ranking }) in &groups {
-        let known =
-            name.as_ref().zip(version.as_ref()).and_then(|(name, version)| trained_on(&format!("{name}@{version}")));
-        let mut add = |class: Option<&str>, metric: &str, value: f64, predicted: Option<&str>| {
-            rows.push(json!({"model_version": version, "split": split, "class": class, "metric": metric, "value": value, "predicted": predicted}));
-        };
-        let total = confusion.total();
-        confusion.overall().into_iter().for_each(|(metric, value)| add(None, &metric, value, None));
-        ranking.areas().into_iter().for_each(|(metric, value)| add(None, metric, value, None));
-        add(None, "ece", gaps.iter().map(|gap| gap.abs()).sum::<f64>() / total, None);
-        for (name, class) in confusion.classes() {
-            class.metrics(total).into_iter().for_each(|(metric, value)| add(Some(name), metric, value, None));
-            if known.as_ref().is_some_and(|known| known.iter().all(|known| known != name)) {
-                add(Some(name), "unseen", class.labelled, None);
-            }
-        }
-        confusion
-            .0
-            .iter()
-            .for_each(|((label, predicted), count)| add(Some(label), "confusion", *count, Some(predicted)));
-    }
-    if rows.is_empty() {
-        tracing::warn!("no scored row has a label, so there are no metrics");
-    }
-    system::batch(&schema(), &rows)
+    Ok(groups)
 }
 
 /// Visits rows that are sorted by their first three columns, with the group that those name.

@@ -11,9 +11,11 @@ use datafusion::common::{DFSchema, plan_datafusion_err};
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::PhysicalExpr;
+use flowsieve_udfs::context;
 use flowsieve_udfs::roles::{COMPUTED, EITHER, MEASURE, Role, traced_schema};
 use serde::{Deserialize, Serialize};
 
+use super::encoder::Encoder;
 use crate::error::{Error, Result};
 use crate::lake::manifest::Column;
 use crate::sql::{self, Session, reach};
@@ -28,6 +30,8 @@ pub struct Derivation {
     query: String,
     /// The columns that some training files lacked, and that other files may therefore lack too.
     pub optional: BTreeSet<String>,
+    /// The columns that host context is made of, if the query is given it.
+    context: Option<Vec<String>>,
 }
 
 /// A derivation that is ready to run.
@@ -35,6 +39,8 @@ pub struct Deriver {
     /// The columns that the features are made of.
     pub needs: SchemaRef,
     pub features: Vec<Field>,
+    /// The columns that host context is made of, if `needs` has any of it.
+    pub context: Option<Vec<String>>,
     exprs: Vec<Arc<dyn PhysicalExpr>>,
     optional: BTreeSet<String>,
 }
@@ -48,14 +54,26 @@ fn general(kind: &DataType) -> DataType {
 }
 
 impl Derivation {
-    pub fn new(table: &Schema, query: Option<&str>) -> Self {
-        let columns =
-            Column::all(table).into_iter().map(|column| Column { data_type: general(&column.data_type), ..column });
+    /// With `context`, the query sees host context too, if the table has times and addresses. It is always
+    /// computed anew, so a table's own columns of those names are not read.
+    pub fn new(table: &Schema, query: Option<&str>, context: bool) -> Self {
+        let context = context::inputs(table).filter(|_| context);
+        let mut fields = context::fields(table);
+        fields.retain(|field| context.is_some() || !context::is_column(field.name()));
+        let columns = Column::all(&Schema::new(fields))
+            .into_iter()
+            .map(|column| Column { data_type: general(&column.data_type), ..column });
         Self {
             columns: columns.collect(),
             query: query.map_or_else(|| format!("SELECT * FROM {INPUT}"), str::to_owned),
             optional: BTreeSet::new(),
+            context,
         }
+    }
+
+    /// Compiles the features that `encoder` reads.
+    pub fn compile_for(&self, encoder: &Encoder) -> Result<Deriver> {
+        self.compile(|name| encoder.features.iter().any(|feature| feature.name == name))
     }
 
     /// Compiles the query's columns that have the role of a feature and that `keep` accepts.
@@ -90,7 +108,9 @@ impl Derivation {
         let (schema, state) = (Arc::new(DFSchema::try_from(needs.clone())?), session.context.state());
         let exprs =
             exprs.into_iter().map(|expr| sql::compile(&state, expr, schema.clone())).collect::<Result<_, _>>()?;
-        Ok(Deriver { needs, features, exprs, optional: self.optional.clone() })
+        let context =
+            self.context.clone().filter(|_| needs.fields().iter().any(|field| context::is_column(field.name())));
+        Ok(Deriver { needs, features, context, exprs, optional: self.optional.clone() })
     }
 }
 
@@ -113,21 +133,48 @@ fn inline(plan: &LogicalPlan) -> Result<Vec<Expr>> {
 
 impl Deriver {
     pub fn requires(&self, column: &str) -> bool {
-        self.needs.index_of(column).is_ok() && !self.optional.contains(column)
+        let for_context = column != "sensor" && self.context.iter().flatten().any(|input| input == column);
+        (for_context || self.own_columns().any(|own| own.name() == column)) && !self.optional.contains(column)
+    }
+
+    /// The needed columns that are the flow's own, and not its context.
+    pub fn own_columns(&self) -> impl Iterator<Item = &Field> {
+        self.needs.fields().iter().map(AsRef::as_ref).filter(|field| !context::is_column(field.name()))
     }
 
     /// Refuses a table that lacks a needed column, or measures one differently.
     pub fn check(&self, table: &Schema) -> Result<()> {
+        self.check_own(table)?;
+        let lacks = |input: &&String| self.requires(input) && table.index_of(input).is_err();
+        let missing: Vec<String> =
+            self.context.iter().flatten().filter(lacks).map(|input| format!("`{input}`")).collect();
+        let is_untimed = table.field_with_name("ts").is_ok_and(|ts| !matches!(ts.data_type(), DataType::Timestamp(..)));
+        match missing.is_empty() {
+            false => Err(Error::Data(format!(
+                "for host context, the model needs columns that the data lacks: {}",
+                missing.join(", ")
+            ))),
+            true if self.context.is_some() && is_untimed => {
+                Err(Error::Data("`ts` holds no times here, and host context needs them".to_owned()))
+            }
+            true => Ok(()),
+        }
+    }
+
+    /// As [`Self::check`], for rows that have their context already.
+    pub fn check_own(&self, table: &Schema) -> Result<()> {
         let (mut missing, mut faults) = (Vec::new(), Vec::new());
-        for needed in self.needs.fields() {
+        for needed in self.own_columns() {
             let (name, found) = (needed.name(), table.field_with_name(needed.name()).ok());
             match (needed.metadata().get(MEASURE), found.map(|found| found.metadata().get(MEASURE))) {
                 (Some(trained), given) if trained == COMPUTED && given.flatten() != Some(trained) => faults.push(format!(
                     "the model's `{name}` was computed in a SQL stage, so this data does not have it; compute it in the model's `features` instead"
                 )),
                 (_, None) if !self.requires(name) => {}
-(_, None) if table.index_of(&format!("source_{name}")).is_ok() => faults.push(format!("`{name}` does not hold plain numbers here")),
-(_, None) => missing.push(format!("`{name}`")),
+                (_, None) if table.index_of(&format!("source_{name}")).is_ok() => {
+                    faults.push(format!("`{name}` does not hold plain numbers here"))
+                }
+                (_, None) => missing.push(format!("`{name}`")),
                 (Some(trained), Some(Some(given))) if trained != given && !trained.split(EITHER).any(|one| one == given) => faults.push(format!("`{name}` is {given} here, and the model was trained on {trained}")),
                 _ => {}
             }

@@ -1,5 +1,7 @@
 //! The fitted encoder: feature columns to a matrix.
 
+use std::ops::Range;
+
 use datafusion::arrow::array::ArrayRef;
 use flowsieve_udfs::kernels::columns::{numbers, text};
 use indexmap::IndexSet;
@@ -12,8 +14,10 @@ use crate::error::Result;
 /// What a kind of model reads.
 #[derive(Clone, Copy, Debug)]
 pub enum Encoding {
-    /// Numbers as they are, a number for each category, and NaN for what is missing or unseen.
+    /// Numbers as they are, a number for each category, and NaN for what is missing.
     Trees,
+    /// The same, and with the features that never varied, since a first change is news.
+    Distances,
     /// Numbers from 0 to 1 with a flag where they may be missing, and categories one-hot.
     Network { scaling: Scaling, width: Width },
 }
@@ -51,6 +55,7 @@ pub enum Code {
         fill: f32,
         flag: bool,
     },
+    /// A number for each value, and the next for any other.
     Ordinal(IndexSet<String>),
     /// A slot for each value, and then one for any other. A missing value sets none.
     OneHot(IndexSet<String>),
@@ -67,6 +72,23 @@ impl Code {
 }
 
 impl Encoder {
+    /// Each feature's slots in an encoded row.
+    pub fn slots(&self) -> Vec<Range<usize>> {
+        let place = |slot: usize| self.kept.as_ref().map_or(slot, |kept| kept.partition_point(|&kept| kept < slot));
+        let mut end = 0;
+        let next = |feature: &Feature| {
+            end += feature.code.slots();
+            place(end - feature.code.slots())..place(end)
+        };
+        self.features.iter().map(next).collect()
+    }
+
+    /// Each feature's number of codes if it is an ordinal category, and else 0.
+    pub fn categories(&self) -> Vec<usize> {
+        let codes = |feature: &Feature| if let Code::Ordinal(known) = &feature.code { known.len() + 1 } else { 0 };
+        self.features.iter().map(codes).collect()
+    }
+
     /// `columns` holds the features, in order.
     pub fn encode(&self, columns: &[ArrayRef]) -> Result<Matrix> {
         let rows = columns.first().map_or(0, |column| column.len());
@@ -88,7 +110,7 @@ impl Encoder {
                     }
                 }),
                 Code::Ordinal(known) => rows.zip(&text(column)?).for_each(|(row, value)| {
-                    row[0] = value.and_then(|value| known.get_index_of(value)).map_or(f32::NAN, |index| index as f32);
+                    row[0] = value.map_or(f32::NAN, |value| known.get_index_of(value).unwrap_or(known.len()) as f32);
                 }),
                 Code::OneHot(known) => rows.zip(&text(column)?).for_each(|(row, value)| {
                     value.into_iter().for_each(|value| row[known.get_index_of(value).unwrap_or(known.len())] = 1.0);

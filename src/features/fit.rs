@@ -30,7 +30,7 @@ struct Observed {
     sample: Vec<ArrayRef>,
 }
 
-/// Fits to the selected rows. A feature that never varies there is left out.
+/// Fits to the selected rows. A feature that never varies there is left out, unless distances are measured.
 pub fn fit(rows: &Selection, deriver: &Deriver, encoding: Encoding) -> Result<Encoder> {
     let mut observed = vec![Observed::default(); deriver.features.len()];
     for part in rows.batches() {
@@ -60,7 +60,7 @@ pub fn fit(rows: &Selection, deriver: &Deriver, encoding: Encoding) -> Result<En
     let slots: usize = features.iter().map(|feature| feature.code.slots()).sum();
     let mut encoder = Encoder { features, kept: None, width: slots };
     let width = match encoding {
-        Encoding::Trees => slots,
+        Encoding::Trees | Encoding::Distances => slots,
         Encoding::Network { width: Width::AtLeast(least), .. } => slots.max(least),
         Encoding::Network { width: Width::Exactly(width), .. } => width,
         Encoding::Network { width: Width::Square, .. } => slots.isqrt().max(3).pow(2),
@@ -73,9 +73,10 @@ pub fn fit(rows: &Selection, deriver: &Deriver, encoding: Encoding) -> Result<En
 
 fn code(observed: &Observed, sample: &ArrayRef, encoding: Encoding) -> Result<Option<Code>> {
     let Moments { count, nulls, min, max, .. } = observed.numbers;
+    let must_vary = !matches!(encoding, Encoding::Distances);
     // Ingest keeps a column as text for the sake of one odd value; it still holds numbers.
     if sample.data_type().is_numeric() || (count > 0 && count * 20 >= observed.values * 19) {
-        if count == 0 || (min == max && nulls == 0) {
+        if count == 0 || (must_vary && min == max && nulls == 0) {
             return Ok(None);
         }
         let Encoding::Network { scaling, .. } = encoding else { return Ok(Some(Code::Raw)) };
@@ -89,7 +90,7 @@ fn code(observed: &Observed, sample: &ArrayRef, encoding: Encoding) -> Result<Op
     let sample = text(sample)?;
     let mut counts: HashMap<&str, usize> = HashMap::new();
     sample.iter().flatten().for_each(|value| *counts.entry(value).or_default() += 1);
-    if counts.len() + usize::from(sample.null_count() > 0) < 2 {
+    if counts.is_empty() || (must_vary && counts.len() == 1 && sample.null_count() == 0) {
         return Ok(None);
     }
     // An address is an identity under any name.
@@ -100,7 +101,7 @@ fn code(observed: &Observed, sample: &ArrayRef, encoding: Encoding) -> Result<Op
     counts.sort_unstable_by_key(|&(value, count)| (std::cmp::Reverse(count), value));
     let commonest = |most| counts.iter().take(most).map(|(value, _)| (*value).to_owned()).collect();
     Ok(Some(match encoding {
-        Encoding::Trees => Code::Ordinal(commonest(ORDINAL_VALUES)),
+        Encoding::Trees | Encoding::Distances => Code::Ordinal(commonest(ORDINAL_VALUES)),
         Encoding::Network { .. } => Code::OneHot(commonest(ONE_HOT_VALUES)),
     }))
 }

@@ -22,6 +22,10 @@ impl Matrix {
         self.values.len() / self.width
     }
 
+    pub fn row(&self, row: usize) -> &[f32] {
+        &self.values[row * self.width..][..self.width]
+    }
+
     pub fn iter(&self) -> std::slice::ChunksExact<'_, f32> {
         self.values.chunks_exact(self.width)
     }
@@ -29,7 +33,7 @@ impl Matrix {
     /// The given rows, in that order.
     pub fn take(&self, rows: impl IntoIterator<Item = usize>) -> Self {
         let mut values = Vec::new();
-        rows.into_iter().for_each(|row| values.extend_from_slice(&self.values[row * self.width..][..self.width]));
+        rows.into_iter().for_each(|row| values.extend_from_slice(self.row(row)));
         Self { values, width: self.width }
     }
 

@@ -8,3 +8,4 @@ pub mod matrix;
 pub mod scaling;
 pub mod selection;
 pub mod shared;
+pub mod usual;

@@ -1,7 +1,7 @@
 //! The labelled rows that a training uses, in a seeded order that follows from their values alone.
 
-use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch};
-use datafusion::arrow::compute::filter_record_batch;
+use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::compute::{concat_batches, filter_record_batch, sort_to_indices, take_record_batch};
 use datafusion::arrow::datatypes::Schema;
 use flowsieve_udfs::kernels::strata::Strata;
 use flowsieve_udfs::spool::Spool;
@@ -87,6 +87,21 @@ impl Selection {
             labels: order.iter().map(|&(_, class, _)| class).collect(),
             available,
         })
+    }
+
+    /// The first `count` rows of a class, or of any, in their order.
+    pub fn first(&self, count: usize, class: Option<usize>) -> Result<RecordBatch> {
+        let is_wanted = |rank: usize| class.is_none_or(|class| self.labels[rank] as usize == class);
+        let end = (0..self.labels.len()).filter(|&rank| is_wanted(rank)).nth(count).unwrap_or(self.labels.len());
+        let is_taken = |rank: &u32| (*rank as usize) < end && is_wanted(*rank as usize);
+        let (mut parts, mut places) = (Vec::new(), Vec::new());
+        for part in self.batches() {
+            let (batch, ranks) = part?;
+            parts.push(filter_record_batch(&batch, &ranks.iter().map(is_taken).collect())?);
+            places.extend(ranks.into_iter().filter(is_taken));
+        }
+        let order = sort_to_indices(&UInt32Array::from(places), None, None)?;
+        Ok(take_record_batch(&concat_batches(self.spool.schema(), &parts)?, &order)?)
     }
 
     /// The selected rows as they are stored, each with its place in the order.

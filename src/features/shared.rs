@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use datafusion::arrow::datatypes::{Field, Schema};
+use flowsieve_udfs::context;
 use flowsieve_udfs::roles::{EITHER, MEASURE, Role};
 
 use crate::error::{Error, Result};
@@ -37,13 +38,15 @@ impl Shared {
         Self(table.columns.iter().filter(is_uniform).map(|column| (column.name.clone(), measure(column))).collect())
     }
 
-    /// `table` without the features that the other side lacks, or measures differently.
+    /// `table` without the features, times and addresses that the other side lacks, or measures differently.
     pub fn narrow(&self, table: &Schema) -> Schema {
         let is_shared = |field: &Field| {
             let measures = self.0.get(field.name()).map(|other| other.as_ref().zip(field.metadata().get(MEASURE)));
             measures.is_some_and(|measures| measures.is_none_or(|(other, own)| other == own))
         };
-        let kept = table.fields().iter().filter(|field| Role::of(field) != Role::Feature || is_shared(field));
+        let is_read =
+            |field: &Field| Role::of(field) == Role::Feature || context::NEEDS.contains(&field.name().as_str());
+        let kept = table.fields().iter().filter(|field| !is_read(field) || is_shared(field));
         Schema::new(kept.cloned().collect::<Vec<_>>())
     }
 }

@@ -182,6 +182,9 @@ pub struct Version {
     pub run_id: String,
     pub training_rows: u64,
     pub classes: Vec<String>,
+    /// Its rows of the table `audit`.
+    #[serde(default)]
+    pub audit: Vec<DataFile>,
     pub recipe: Recipe,
 }
 
@@ -231,6 +234,12 @@ impl Table {
         Self { columns: self.columns.clone(), files, ..Self::default() }
     }
 
+    /// The table with only some columns, which are then all that a scan decodes.
+    pub fn with_columns(&self, keep: impl Fn(&str) -> bool) -> Self {
+        let columns = self.columns.iter().filter(|column| keep(&column.name)).cloned().collect();
+        Self { columns, files: self.files.clone(), ..Self::default() }
+    }
+
     /// Each column that some input file lacks, with one such file.
     pub fn gaps(&self) -> BTreeMap<String, String> {
         let (mut gaps, mut seen) = (BTreeMap::new(), BTreeSet::new());
@@ -267,6 +276,13 @@ impl Column {
 
     fn field(&self) -> Field {
         Field::new(&self.name, self.data_type.clone(), true).with_metadata(self.metadata.clone().into_iter().collect())
+    }
+}
+
+impl Partition {
+    /// It may hold rows of any sensor and date, which a writer had no more files for.
+    pub fn is_mixed(&self) -> bool {
+        *self == Self::default()
     }
 }
 
@@ -314,6 +330,10 @@ impl Counts {
 }
 
 impl Registered {
+    pub fn next_number(&self) -> u64 {
+        self.versions.last().map_or(1, |last| last.number + 1)
+    }
+
     pub fn version(&self, number: u64) -> Option<&Version> {
         self.versions.iter().find(|version| version.number == number)
     }

@@ -15,7 +15,7 @@ use datafusion::execution::object_store::ObjectStoreUrl;
 use datafusion::logical_expr::{Expr, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 
-use super::manifest::DataFile;
+use super::manifest::{DataFile, Table};
 use super::store::Store;
 
 /// The name under which a session knows the lake's store.
@@ -23,15 +23,21 @@ pub const URL: &str = "lake://lake";
 
 #[derive(Debug)]
 pub struct Files {
+    /// The schema and the name of the stored table, if these are all its files.
+    pub name: Option<(String, String)>,
     schema: SchemaRef,
     files: Vec<PartitionedFile>,
     rows: u64,
 }
 
 impl Files {
+    pub fn named(store: &Store, schema: &str, name: &str, table: &Table) -> Self {
+        Self { name: Some((schema.to_owned(), name.to_owned())), ..Self::new(store, table.schema(), &table.files) }
+    }
+
     /// A file that lacks a column reads as NULL there, and one of a narrower type is cast.
     pub fn new<'a>(store: &Store, schema: SchemaRef, files: impl IntoIterator<Item = &'a DataFile>) -> Self {
-        let mut table = Self { schema, files: Vec::new(), rows: 0 };
+        let mut table = Self { name: None, schema, files: Vec::new(), rows: 0 };
         for file in files {
             let mut located = PartitionedFile::new("", file.bytes);
             located.object_meta.location = store.locate(&file.path);

@@ -40,7 +40,7 @@ impl Manifest {
     /// Numbers a version and makes it the champion.
     pub fn add_version(&mut self, schema: &str, name: &str, version: &Version) {
         let model = self.namespace(schema).models.entry(name.to_owned()).or_default();
-        model.champion = model.versions.last().map_or(1, |last| last.number + 1);
+        model.champion = model.next_number();
         model.versions.push(Version { number: model.champion, ..version.clone() });
     }
 }

@@ -1,4 +1,4 @@
-//! The lake's own tables: `runs`, `rejects` and `models`.
+//! The lake's own tables: `runs`, `rejects` and `models`, and each pipeline's `audit`.
 
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use super::writer::TableWriter;
 use crate::error::Result;
 
 pub const NAMES: [&str; 3] = ["runs", "rejects", "models"];
+pub const AUDIT: &str = "audit";
 
 /// The type of every time in the lake.
 pub fn timestamp() -> DataType {
@@ -82,7 +83,27 @@ pub fn rejects_schema() -> SchemaRef {
     schema(&[("table_name", Utf8), ("source_file", Utf8), ("position", Int64), ("reason", Utf8), ("record", Utf8)])
 }
 
+pub fn audit_schema() -> SchemaRef {
+    let columns = [
+        ("model_name", Utf8),
+        ("model_version", Int64),
+        ("finding", Utf8),
+        ("subject", Utf8),
+        ("value", Float64),
+        ("action", Utf8),
+        ("message", Utf8),
+    ];
+    schema(&columns)
+}
+
 impl Lake {
+    /// The findings about a schema's champions.
+    pub fn audit(&self, schema: &str) -> Arc<dyn TableProvider> {
+        let models = self.manifest.schemas.get(schema).into_iter().flat_map(|namespace| namespace.models.values());
+        let files = models.filter_map(|model| model.version(model.champion)).flat_map(|version| &version.audit);
+        Arc::new(Files::new(&self.store, audit_schema(), files))
+    }
+
     pub fn models(&self) -> Result<RecordBatch> {
         let mut rows = Vec::new();
         for (pipeline, namespace) in &self.manifest.schemas {

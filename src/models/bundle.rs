@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use xxhash_rust::xxh3::Xxh3;
 
+use super::decision::Decision;
 use super::{Epoch, Weight, Weights};
 use crate::error::{Error, Result};
 use crate::features::derive::Derivation;
@@ -32,10 +33,11 @@ pub struct Card {
     pub seed: u64,
     /// Each class and its number of training rows.
     pub classes: Vec<(String, usize)>,
-    /// The logits are divided by this.
-    pub temperature: f32,
-    /// The least `attack_score` of an attack.
-    pub threshold: f64,
+    pub decision: Decision,
+    /// Each feature's mean absolute contribution to a verdict, the greatest first.
+    pub importance: Vec<(String, f64)>,
+    /// Each feature's median or commonest value in benign training rows.
+    pub usual: Vec<Option<String>>,
     pub curve: Vec<Epoch>,
     /// How the training files were read.
     pub reading: Options,

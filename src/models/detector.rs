@@ -7,16 +7,22 @@ use datafusion::arrow::array::{
 };
 use datafusion::arrow::datatypes::DataType::{Boolean, Float64, Int64, Utf8};
 use datafusion::arrow::datatypes::{DataType, Field, Schema, SchemaRef};
-use flowsieve_udfs::scalar::label::BENIGN;
+use flowsieve_udfs::context;
+use flowsieve_udfs::roles::{Role, Traits};
 use tch::Device;
 
 use super::bundle::{Bundle, Card};
-use super::calibration::softmax;
-use super::{Kind, Model, Shape};
+use super::decision::Verdict;
+use super::explain::{BACKGROUND, Explainer, Explanation};
+use super::{Kind, Model, Shape, Weight};
 use crate::error::{Error, Result};
 use crate::features::derive::Deriver;
+use crate::features::matrix::Matrix;
 
-const ADDED: [(&str, DataType); 7] = [
+/// What a flow is called that is like no class.
+pub const ANOMALY: &str = "anomaly";
+
+const VERDICT: [(&str, DataType); 7] = [
     ("predicted", Utf8),
     ("confidence", Float64),
     ("attack_score", Float64),
@@ -28,80 +34,88 @@ const ADDED: [(&str, DataType); 7] = [
 
 pub struct Detector {
     pub card: Card,
-    deriver: Deriver,
+    pub deriver: Deriver,
     model: Box<dyn Model>,
-    benign: usize,
+    background: Matrix,
 }
 
-/// The input's columns, less any earlier verdict, then `split` if it has none, then the verdict.
+/// The input's columns, less any earlier verdict; `split` if it has none; the verdict; and the host
+/// context if it has times and addresses, which is NULL unless the model reads it.
 pub fn scored_schema(input: &Schema) -> SchemaRef {
-    let kept = input
-        .fields()
-        .iter()
-        .filter(|field| ADDED.iter().all(|(name, _)| name != field.name()))
-        .map(|field| field.as_ref().clone());
+    let has_context = context::inputs(input).is_some();
+    let is_added =
+        |name: &str| VERDICT.iter().any(|(own, _)| *own == name) || (has_context && context::is_column(name));
+    let kept = input.fields().iter().filter(|field| !is_added(field.name())).map(|field| field.as_ref().clone());
     let split = input.index_of("split").is_err().then_some(("split", Utf8));
-    Arc::new(Schema::new(
-        kept.chain(split.into_iter().chain(ADDED).map(|(name, kind)| Field::new(name, kind, true))).collect::<Vec<_>>(),
-    ))
+    let added = split.into_iter().chain(VERDICT).chain(context::COLUMNS.into_iter().filter(|_| has_context));
+    let added =
+        added.map(|(name, kind)| Traits { role: Role::Identity, measure: None }.mark(&Field::new(name, kind, true)));
+    Arc::new(Schema::new(kept.chain(added).collect::<Vec<_>>()))
 }
 
 impl Detector {
     pub fn load(Bundle { card, weights }: Bundle, device: Device) -> Result<Self> {
-        let deriver =
-            card.derivation.compile(|name| card.encoder.features.iter().any(|feature| feature.name == name))?;
         let shape = Shape { width: card.encoder.width, classes: card.classes.len() };
-        let model = Kind::named(&card.kind)?.config(&card.settings)?.load(&weights, shape, device)?;
-        let benign = card.classes.iter().position(|(class, _)| class == BENIGN);
+        let background = match weights.get(BACKGROUND) {
+            Some(Weight::Floats { values, .. }) => values.clone(),
+            _ => Vec::new(),
+        };
         Ok(Self {
-            benign: benign.ok_or_else(|| Error::Data("the model has no class `benign`".to_owned()))?,
+            deriver: card.derivation.compile_for(&card.encoder)?,
+            model: Kind::named(&card.kind)?.config(&card.settings)?.load(&weights, shape, device)?,
+            background: Matrix { values: background, width: shape.width },
             card,
-            deriver,
-            model,
         })
     }
 
-    /// Refuses a table that lacks a needed column, or measures one differently.
-    pub fn check(&self, table: &Schema) -> Result<()> {
-        self.deriver.check(table)
+    pub fn predicted(&self, verdict: &Verdict) -> &str {
+        verdict.class.map_or(ANOMALY, |class| &self.card.classes[class].0)
     }
 
-    pub fn requires(&self, column: &str) -> bool {
-        self.deriver.requires(column)
-    }
-
-    /// Scores a sensor's next rows. `state` is as in [`Model::score`].
-    pub fn score(&self, batch: &RecordBatch, state: &mut Vec<u8>, run_id: &str) -> Result<RecordBatch> {
+    /// Rows with the columns of [`scored_schema`]. They must have their context, if the model reads it.
+    pub fn score(&self, batch: &RecordBatch, run_id: Option<&str>) -> Result<RecordBatch> {
         let (card, rows) = (&self.card, batch.num_rows());
-        let logits = self.model.score(&card.encoder.encode(&self.deriver.apply(batch)?)?, state)?;
-        let mut probabilities = Vec::new();
-        let verdict = |logits| {
-            softmax(logits, card.temperature, &mut probabilities);
-            let attacks = || probabilities.iter().copied().enumerate().filter(|&(class, _)| class != self.benign);
-            // Their sum keeps its digits where 1 − p(benign) would round to zero.
-            let attack_score = attacks().map(|(_, p)| p).sum::<f64>().min(1.0);
-            let likeliest = attacks().reduce(|best, next| if next.1 > best.1 { next } else { best });
-            let (class, confidence) = likeliest
-                .filter(|_| attack_score >= card.threshold)
-                .unwrap_or((self.benign, probabilities[self.benign]));
-            (card.classes[class].0.as_str(), confidence, attack_score)
-        };
-        let (predicted, confidence, attack_score): (Vec<_>, Vec<_>, Vec<_>) = logits.iter().map(verdict).collect();
-        let added: [ArrayRef; ADDED.len()] = [
-            Arc::new(StringArray::from(predicted)),
-            Arc::new(Float64Array::from(confidence)),
-            Arc::new(Float64Array::from(attack_score)),
-            // These models know only the classes that they were trained on.
-            Arc::new(BooleanArray::from(vec![false; rows])),
+        let verdicts = card.decision.judge(self.model.as_ref(), &card.encoder.encode(&self.deriver.apply(batch)?)?)?;
+        let each = || verdicts.iter();
+        let added: [ArrayRef; VERDICT.len()] = [
+            Arc::new(StringArray::from_iter_values(each().map(|verdict| self.predicted(verdict)))),
+            Arc::new(Float64Array::from_iter_values(each().map(|verdict| verdict.confidence))),
+            Arc::new(Float64Array::from_iter_values(each().map(|verdict| verdict.attack_score))),
+            Arc::new(each().map(|verdict| verdict.novel).collect::<BooleanArray>()),
             Arc::new(StringArray::new_repeated(&card.name, rows)),
             Arc::new(Int64Array::from(vec![card.version.map(|version| version as i64); rows])),
-            Arc::new(StringArray::new_repeated(run_id, rows)),
+            Arc::new(run_id.map_or_else(|| StringArray::new_null(rows), |id| StringArray::new_repeated(id, rows))),
         ];
         let schema = scored_schema(batch.schema_ref());
-        let kept = schema.fields()[..schema.fields().len() - ADDED.len()].iter();
-        let kept = kept.map(|field| {
-            batch.column_by_name(field.name()).cloned().unwrap_or_else(|| new_null_array(field.data_type(), rows))
-        });
-        Ok(RecordBatch::try_new(schema.clone(), kept.chain(added).collect())?)
+        let column = |field: &Arc<Field>| match VERDICT.iter().position(|(name, _)| name == field.name()) {
+            Some(place) => added[place].clone(),
+            None => {
+                let given = batch.column_by_name(field.name()).filter(|given| given.data_type() == field.data_type());
+                given.cloned().unwrap_or_else(|| new_null_array(field.data_type(), rows))
+            }
+        };
+        Ok(RecordBatch::try_new(schema.clone(), schema.fields().iter().map(column).collect())?)
+    }
+
+    /// The rows' features, and each row's explanation.
+    pub fn explain(&self, batch: &RecordBatch) -> Result<(Vec<ArrayRef>, Vec<Explanation>)> {
+        let Card { decision, encoder, .. } = &self.card;
+        let explainer = Explainer { model: self.model.as_ref(), decision, encoder, background: &self.background };
+        self.deriver.check_own(batch.schema_ref())?;
+        if let Some(lost) = self
+            .deriver
+            .needs
+            .fields()
+            .iter()
+            .find(|field| context::is_column(field.name()) && batch.column_by_name(field.name()).is_none())
+        {
+            return Err(Error::Data(format!(
+                "the rows have lost their host context, such as `{}`; keep all columns of the scored table",
+                lost.name()
+            )));
+        }
+        let features = self.deriver.apply(batch)?;
+        let explanations = explainer.explain(&encoder.encode(&features)?)?;
+        Ok((features, explanations))
     }
 }

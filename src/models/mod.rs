@@ -1,18 +1,22 @@
-//! Models: matrices in, a logit for each class out. They do no I/O.
+//! Models: matrices in, an output for each class out. They do no I/O.
 
 mod adam;
+mod budget;
 pub mod bundle;
 mod calibration;
+pub mod decision;
 pub mod detector;
-pub mod device;
+pub mod explain;
 pub mod gated_cnn;
 mod kernels;
 mod loss;
+pub mod novelty;
+mod sieve;
 pub mod trainer;
 pub mod training;
 mod trees;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use flowsieve_udfs::suggest;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -21,15 +25,19 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tch::Device;
 
+use self::decision::Policy;
+use self::novelty::{Dropped, Prototypes};
 use crate::error::{Error, Result};
 use crate::features::dataset::Dataset;
 use crate::features::encoder::Encoding;
 use crate::features::matrix::Matrix;
 
 pub const KINDS: &[Kind] = &[
+    Kind::of::<sieve::Config>("sieve"),
+    Kind::of::<novelty::Config>(novelty::NAME),
     Kind::of::<gated_cnn::Config>("gated_cnn"),
     Kind::of::<trees::Boosting>("xgboost"),
-    Kind::of::<trees::Forest>("random_forest"),
+    Kind::of::<trees::RandomForest>("random_forest"),
 ];
 
 pub struct Kind {
@@ -51,15 +59,32 @@ pub trait Config {
 
     fn encoding(&self) -> Encoding;
 
+    fn policy(&self) -> Policy {
+        Policy::default()
+    }
+
     fn train(&self, task: &Task) -> Result<Trained>;
 
     fn load(&self, weights: &Weights, shape: Shape, device: Device) -> Result<Box<dyn Model>>;
 }
 
 pub trait Model: Send + Sync {
-    /// The logits of rows in time order. `state` is what the model carries from the sensor's
-    /// earlier rows to its later ones; a model that reads each row alone leaves it empty.
-    fn score(&self, rows: &Matrix, state: &mut Vec<u8>) -> Result<Matrix>;
+    /// Each row's raw output for each class. What it needs of earlier flows is in the row, as host context.
+    fn score(&self, rows: &Matrix) -> Result<Matrix>;
+
+    fn logits(&self, outputs: Matrix) -> Matrix {
+        outputs
+    }
+
+    /// A class's mean output and each slot's exact Shapley value, if the model can tell them.
+    fn shapley(&self, _row: &[f32], _class: usize) -> Option<(f64, Vec<f64>)> {
+        None
+    }
+
+    /// Its picture of benign traffic, if it has one.
+    fn prototypes(&self) -> Option<&Prototypes> {
+        None
+    }
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -69,20 +94,29 @@ pub struct Shape {
 }
 
 /// What a model learns from.
+#[derive(Clone, Copy)]
 pub struct Task<'a> {
     pub rows: &'a Dataset,
     /// May have no rows.
     pub validation: &'a Dataset,
     pub shape: Shape,
+    /// For each feature, its number of codes if it is a category, and else 0.
+    pub categories: &'a [usize],
+    /// Nobody has labelled the rows, so attacks may be among the benign ones.
+    pub is_unlabelled: bool,
     /// The class of harmless traffic.
     pub benign: usize,
     pub seed: u64,
     pub device: Device,
 }
 
+#[derive(Default)]
 pub struct Trained {
     pub weights: Weights,
     pub curve: Vec<Epoch>,
+    pub dropped: Vec<Dropped>,
+    /// The validation rows that are like those of a dropped prototype, and so not taken as benign.
+    pub suspects: HashSet<usize>,
 }
 
 /// The losses after an epoch, or after a round of boosting.
@@ -100,8 +134,23 @@ pub enum Weight {
         shape: Vec<usize>,
         values: Vec<f32>,
     },
-    /// A model in another library's format.
+    /// A structure in postcard's format, or a model in another library's.
     Bytes(Vec<u8>),
+}
+
+impl Weight {
+    fn of(structure: &impl Serialize) -> Self {
+        Self::Bytes(postcard::to_allocvec(structure).expect("numbers and lists are serialisable"))
+    }
+}
+
+/// Reads what [`Weight::of`] wrote.
+fn decode<T: DeserializeOwned>(weights: &Weights, name: &str) -> Result<T> {
+    let decoded = match weights.get(name) {
+        Some(Weight::Bytes(bytes)) => postcard::from_bytes(bytes).ok(),
+        _ => None,
+    };
+    decoded.ok_or_else(|| Error::Data(format!("the model's `{name}` is missing or damaged")))
 }
 
 impl Kind {

@@ -108,7 +108,7 @@ pub fn train(
             break;
         }
     }
-    Ok(Trained { weights: best.2, curve })
+    Ok(Trained { weights: best.2, curve, ..Trained::default() })
 }
 
 fn shuffled(count: usize, random: &mut Xoshiro256PlusPlus) -> Vec<usize> {
@@ -120,7 +120,7 @@ fn shuffled(count: usize, random: &mut Xoshiro256PlusPlus) -> Vec<usize> {
 pub fn logits(model: &dyn Model, rows: &Dataset, classes: usize) -> Result<Matrix> {
     let mut values = Vec::new();
     for shard in 0..rows.shards() {
-        values.extend(model.score(&rows.shard(shard)?.0, &mut Vec::new())?.values);
+        values.extend(model.logits(model.score(&rows.shard(shard)?.0)?).values);
     }
     Ok(Matrix { values, width: classes })
 }

@@ -5,18 +5,25 @@ use flowsieve_udfs::spool::Spool;
 use serde_json::Value;
 use tch::Device;
 
+pub use super::budget::Limit;
 use super::bundle::{Bundle, Card};
-use super::{Kind, Shape, Task, Trained, calibration, trainer};
+use super::calibration::Calibration;
+use super::explain::{BACKGROUND, BACKGROUND_ROWS, Explainer};
+use super::novelty::{self, Dropped};
+use super::{Kind, Shape, Task, Weight, budget, trainer};
 use crate::error::{Error, Result};
-use crate::features::dataset::Dataset;
+use crate::features::dataset::{Dataset, Hosts};
 use crate::features::derive::Derivation;
 use crate::features::encoder::Encoding;
 use crate::features::fit::fit;
 use crate::features::selection::{Rules, Selection};
+use crate::features::usual::usual;
 use crate::ingest::Options;
 
 /// Enough to stop early and to calibrate by.
 const VALIDATION_ROWS: usize = 100_000;
+/// The training rows whose explanations make the global importance.
+const EXPLAINED_ROWS: usize = 256;
 /// A column with more values than this is no label.
 const MOST_CLASSES: usize = 256;
 
@@ -28,26 +35,30 @@ pub struct Training<'a> {
     /// The features to use, if not all.
     pub selected: Option<Vec<String>>,
     pub most_rows: Option<usize>,
-    pub threshold: f64,
+    pub limit: Option<Limit>,
+    /// The rows are called benign only because nobody has labelled them.
+    pub is_unlabelled: bool,
     pub reading: Options,
     pub seed: u64,
     pub device: Device,
 }
 
 impl Training<'_> {
-    pub fn run(self, targets: Spool, validation: Spool) -> Result<Bundle> {
+    pub fn run(self, targets: Spool, validation: Spool) -> Result<(Bundle, Vec<Dropped>)> {
         let config = self.kind.config(&self.settings)?;
         let candidates = self
             .derivation
             .compile(|name| self.selected.as_ref().is_none_or(|selected| selected.iter().any(|s| s == name)))?;
-        candidates.check(targets.schema())?;
-        // Trees need all their rows at once.
-        let fitting = match config.encoding() {
-            Encoding::Trees => Dataset::rows_that_fit(candidates.features.len()),
-            Encoding::Network { .. } => usize::MAX,
-        };
+        candidates.check_own(targets.schema())?;
+        // Trees and prototypes need all their rows at once.
+        let is_network = matches!(config.encoding(), Encoding::Network { .. });
+        let fitting = if is_network { usize::MAX } else { Dataset::rows_that_fit(candidates.features.len()) };
         let most_rows = self.most_rows.unwrap_or(usize::MAX).min(fitting);
-        let rules = Rules { features: &candidates.needs, distinct: true, classes: None, most_rows, seed: self.seed };
+        let only_benign = [(BENIGN.to_owned(), 0)];
+        let classes = (self.kind.name == novelty::NAME).then_some(&only_benign[..]);
+        // Without labels, how many flows and hosts are alike is the only evidence, so copies stay.
+        let rules =
+            Rules { features: &candidates.needs, distinct: !self.is_unlabelled, classes, most_rows, seed: self.seed };
         let targets = Selection::new(targets, &rules)?;
         let (classes, benign) = (targets.classes.clone(), benign_class(&targets.classes)?);
         if targets.labels.len() < targets.available {
@@ -59,8 +70,10 @@ impl Training<'_> {
             );
         }
         let encoder = fit(&targets, &candidates, config.encoding())?;
-        let deriver = self.derivation.compile(|name| encoder.features.iter().any(|feature| feature.name == name))?;
-        let rows = Dataset::encode(&targets, &deriver, &encoder)?;
+        let deriver = self.derivation.compile_for(&encoder)?;
+        let mut rows = Dataset::encode(&targets, &deriver, &encoder)?;
+        rows.hosts = if self.is_unlabelled { Hosts::of(&targets)? } else { None };
+        let usual = usual(&targets, benign, &deriver)?;
         drop(targets);
 
         let most_rows = VALIDATION_ROWS.min(Dataset::rows_that_fit(encoder.width));
@@ -78,15 +91,29 @@ impl Training<'_> {
         let validation = Dataset::encode(&validation, &deriver, &encoder)?;
 
         let shape = Shape { width: encoder.width, classes: classes.len() };
-        let Trained { weights, curve } = config.train(&Task {
-            rows: &rows,
-            validation: &validation,
-            shape,
-            benign,
-            seed: self.seed,
-            device: self.device,
-        })?;
-        let logits = trainer::logits(config.load(&weights, shape, self.device)?.as_ref(), &validation, shape.classes)?;
+        let Self { is_unlabelled, seed, device, .. } = self;
+        let categories = &encoder.categories();
+        let task =
+            Task { rows: &rows, validation: &validation, shape, categories, is_unlabelled, benign, seed, device };
+        let mut trained = config.train(&task)?;
+        let model = config.load(&trained.weights, shape, self.device)?;
+        let logits = trainer::logits(model.as_ref(), &validation, shape.classes)?;
+        let calibration = Calibration::fit(&logits, &validation.labels, benign);
+        let decision = budget::decide(config.as_ref(), &task, &trained, calibration, self.limit)?;
+        if shape.classes == 1 && decision.radius.is_none() {
+            return Err(Error::Data(format!("{} rows are too few to tell what is usual", rows.labels.len())));
+        }
+
+        let (sample, _) = rows.shard(0)?;
+        let first = |count: usize| sample.take(0..count.min(sample.rows()));
+        let background = first(if is_network { BACKGROUND_ROWS } else { 0 });
+        let explainer =
+            Explainer { model: model.as_ref(), decision: &decision, encoder: &encoder, background: &background };
+        let importance = explainer.importance(&first(EXPLAINED_ROWS))?;
+        if is_network {
+            let shape = vec![background.rows(), background.width];
+            trained.weights.insert(BACKGROUND.to_owned(), Weight::Floats { shape, values: background.values });
+        }
         let card = Card {
             name: self.name.to_owned(),
             version: None,
@@ -94,25 +121,25 @@ impl Training<'_> {
             settings: self.settings,
             seed: self.seed,
             classes,
-            temperature: calibration::temperature(&logits, &validation.labels),
-            threshold: self.threshold,
-            curve,
+            decision,
+            importance,
+            usual,
+            curve: trained.curve,
             reading: self.reading,
             derivation: self.derivation,
             encoder,
         };
-        Ok(Bundle { card, weights })
+        Ok((Bundle { card, weights: trained.weights }, trained.dropped))
     }
 }
 
 fn benign_class(classes: &[(String, usize)]) -> Result<usize> {
     let names = || classes.iter().take(12).map(|(class, _)| class.as_str()).collect::<Vec<_>>().join(", ");
-    Err(Error::Data(match (classes.iter().position(|(class, _)| class == BENIGN), classes.len()) {
-        (_, 0) => "there are no labelled training rows".to_owned(),
+    Err(Error::Data(match (classes.iter().position(|(class, rows)| class == BENIGN && *rows > 0), classes.len()) {
+        (_, 0) => "there are no training rows".to_owned(),
         (_, count) if count > MOST_CLASSES => {
             format!("`label` has {count} values, and the limit is {MOST_CLASSES}; is it the right column?")
         }
-        (Some(_), 1) => "every training row is `benign`; a classifier needs attacks too".to_owned(),
         (None, _) => format!(
             "no training row is `benign`; the labels are {}. Name the harmless one with the setting `benign`, \
              or label the rest with `unmatched: benign`",

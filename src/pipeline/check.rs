@@ -10,9 +10,10 @@ use super::definition::Definition;
 use super::source::BUILT_IN;
 use crate::error::{Error, Result};
 use crate::lake::manifest::PUBLIC;
+use crate::lake::provider::Files;
 use crate::lake::{Lake, system};
 use crate::sql::diagnose::{self, Finding};
-use crate::sql::{self, Scope, Session};
+use crate::sql::{Scope, Session};
 use crate::stages::{Flaw, Place, Read};
 
 /// A name that a stage reads, and what it means.
@@ -64,7 +65,7 @@ pub fn check(mut definition: Definition, lake: &Lake, until: Option<&str>) -> Re
                 session.bind(&TableReference::bare(step.name.as_str()), Arc::new(EmptyTable::new(columns)))?;
                 is_known[index] = true;
             }
-            Ok(None) => {}
+            Ok(None) => is_known[index] = true,
             Err(flaws) => {
                 definition.mistakes.extend(flaws.into_iter().map(|flaw| step.mistake(&definition.source, flaw)))
             }
@@ -82,7 +83,10 @@ pub fn check(mut definition: Definition, lake: &Lake, until: Option<&str>) -> Re
 pub fn bind_stored<'a>(session: &Session, lake: &Lake, links: impl Iterator<Item = &'a Link>) -> Result<()> {
     for link in links.filter(|link| !link.read.is_model) {
         if let Some(table) = lake.manifest.table(&link.schema, &link.name) {
-            session.bind(&link.read.name.as_str().into(), sql::files(&lake.store, table))?;
+            session.bind(
+                &link.read.name.as_str().into(),
+                Arc::new(Files::named(&lake.store, &link.schema, &link.name, table)),
+            )?;
         }
     }
     Ok(())
@@ -161,6 +165,14 @@ fn resolve(definition: &Definition, reader: usize, read: &Read, lake: &Lake) -> 
         }
     }
     let schema = reference.schema().unwrap_or(PUBLIC);
+    if reference.table() == system::AUDIT && !read.is_model && lake.manifest.table(schema, system::AUDIT).is_none() {
+        let schema = reference.schema().unwrap_or(&definition.name);
+        let training = (0..steps.len()).rfind(|&step| schema == definition.name && is_model(step));
+        if training.is_some() || lake.manifest.schemas.get(schema).is_some_and(|namespace| !namespace.models.is_empty())
+        {
+            return Ok(link(training, schema, system::AUDIT));
+        }
+    }
     let is_stored = lake.manifest.table(schema, reference.table()).is_some()
         || (schema == PUBLIC && system::NAMES.contains(&reference.table()));
     if is_stored && !read.is_model {

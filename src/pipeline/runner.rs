@@ -12,7 +12,6 @@ use crate::ingest::{Options, Report};
 use crate::lake::Lake;
 use crate::lake::manifest::{Manifest, Table};
 use crate::lake::system::{self, RunRow};
-use crate::models::device::Choice;
 use crate::sql::{Scope, Session};
 use crate::stages::{Job, Output};
 use crate::{VERSION, progress};
@@ -65,7 +64,7 @@ pub fn new_run_id() -> String {
 
 impl Checked {
     /// A stage's failure is in the result, and in the table `runs`. The stages before it stay committed.
-    pub fn run(&mut self, lake: &mut Lake, device: Choice) -> Run {
+    pub fn run(&mut self, lake: &mut Lake) -> Run {
         let mut run = Run { run_id: new_run_id(), stages: Vec::new(), error: None };
         for index in self.order.clone() {
             let (step, clock) = (&self.definition.steps[index], Instant::now());
@@ -80,7 +79,7 @@ impl Checked {
                 notes: Vec::new(),
                 ingest: None,
             };
-            run.error = self.run_step(index, lake, device, &run.run_id, &mut stage).err();
+            run.error = self.run_step(index, lake, &run.run_id, &mut stage).err();
             stage.seconds = clock.elapsed().as_secs_f64();
             stage.notes.extend(progress::take_warnings());
             if run.error.is_some() {
@@ -97,14 +96,7 @@ impl Checked {
         run
     }
 
-    fn run_step(
-        &mut self,
-        index: usize,
-        lake: &mut Lake,
-        device: Choice,
-        run_id: &str,
-        report: &mut StageRun,
-    ) -> Result<()> {
+    fn run_step(&mut self, index: usize, lake: &mut Lake, run_id: &str, report: &mut StageRun) -> Result<()> {
         let (schema, name, owner) = (self.definition.name.clone(), report.name.clone(), self.definition.source.owner());
         let (recipe, reading) = (self.recipe(index, &lake.manifest), self.reading(index).cloned().unwrap_or_default());
         let gaps = self.gaps(index, &lake.manifest);
@@ -134,7 +126,6 @@ impl Checked {
                 schema: &schema,
                 name: &name,
                 run_id,
-                device,
                 recipe: &recipe,
                 tables,
                 reading,

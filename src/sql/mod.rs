@@ -1,6 +1,7 @@
 //! The one builder of SQL sessions. A session sees one commit of the lake.
 
 pub mod diagnose;
+pub mod functions;
 mod parse;
 pub mod reach;
 mod stored;
@@ -24,8 +25,10 @@ use datafusion::physical_plan::execute_stream_partitioned;
 use datafusion::prelude::{SessionConfig, SessionContext};
 use datafusion::sql::parser::Statement;
 use flowsieve_udfs::spool::Spool;
+use flowsieve_udfs::table::Registry;
 use futures::StreamExt;
 
+use self::functions::Surroundings;
 pub use self::parse::{parse, parse_one};
 pub use self::stored::{conform, stored_schema};
 use crate::error::{Error, Result};
@@ -61,15 +64,16 @@ pub fn quoted(name: &str) -> String {
 impl Session {
     /// A session with our functions and no tables.
     pub fn empty() -> Result<Self> {
-        Self::build(PUBLIC, false)
+        Self::build(PUBLIC, false, None)
     }
 
-    fn build(home: &str, files: bool) -> Result<Self> {
+    fn build(home: &str, files: bool, surroundings: Option<Surroundings>) -> Result<Self> {
         let resources = resources::get();
         let mut config = SessionConfig::new()
             .with_default_catalog_and_schema(CATALOG, home)
             .with_information_schema(files)
             .with_target_partitions(resources.threads);
+        surroundings.into_iter().for_each(|surroundings| config.set_extension(Arc::new(surroundings)));
         let options = config.options_mut();
         options.sql_parser.collect_spans = true;
         options.sql_parser.map_string_types_to_utf8view = false;
@@ -87,7 +91,7 @@ impl Session {
             .with_temp_file_path(&resources.temp_dir)
             .build_arc()?;
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(runtime).with_default_features();
-        let context = SessionContext::new_with_state(flowsieve_udfs::register(builder).build());
+        let context = SessionContext::new_with_state(flowsieve_udfs::register(builder, functions::FUNCTIONS).build());
         Ok(Self { context: if files { context.enable_url_table() } else { context }, files })
     }
 
@@ -96,16 +100,21 @@ impl Session {
             Scope::Pipeline(schema) => (schema, Some(PUBLIC)),
             Scope::User => (PUBLIC, lake.manifest.default_pipeline.as_deref()),
         };
-        let session = Self::build(home, matches!(scope, Scope::User))?;
+        let is_user = matches!(scope, Scope::User);
+        let surroundings =
+            Surroundings { lake: lake.clone(), home: if is_user { fallback } else { Some(home) }.map(str::to_owned) };
+        let session = Self::build(home, is_user, Some(surroundings))?;
         session
             .context
             .register_object_store(&provider::URL.parse().expect("the URL is valid"), lake.store.objects.clone());
         let system = lake.system_tables()?;
         let tables_of = |schema: &str| -> Vec<(String, Arc<dyn TableProvider>)> {
             let stored = lake.manifest.schemas.get(schema).into_iter().flat_map(|namespace| &namespace.tables);
-            let stored = stored.map(|(name, table)| (name.clone(), files(&lake.store, table)));
+            let stored = stored
+                .map(|(name, table)| (name.clone(), Arc::new(Files::named(&lake.store, schema, name, table)) as _));
             let own = system::NAMES.map(str::to_owned).into_iter().zip(system.clone()).filter(|_| schema == PUBLIC);
-            stored.chain(own).collect()
+            let audit = (schema != PUBLIC).then(|| (system::AUDIT.to_owned(), lake.audit(schema)));
+            stored.chain(own).chain(audit).collect()
         };
         let catalog = MemoryCatalogProvider::new();
         for name in lake.manifest.schemas.keys().map(String::as_str).chain([PUBLIC, home]) {
@@ -148,18 +157,16 @@ impl Session {
         names
     }
 
-    /// The tables that a statement reads.
-    pub fn tables_read(&self, statement: &Statement) -> Result<Vec<TableReference>> {
-        let mut statement = statement.clone();
-        flowsieve_udfs::table::expand_table_arguments(&mut statement);
-        let state = self.context.state();
-        let is_function = |name: &str| {
-            state.table_functions().contains_key(name)
-                || flowsieve_udfs::table::FUNCTIONS.iter().any(|f| f.doc.name == name)
-        };
+    /// The tables that a statement reads, and the models that it names.
+    pub fn reads(&self, statement: &Statement) -> Result<(Vec<TableReference>, Vec<String>)> {
+        let (mut statement, state) = (statement.clone(), self.context.state());
+        let registry = Registry::of(&state);
+        let calls = registry.expand_table_arguments(&mut statement);
+        let models = calls.iter().filter_map(|(function, arguments)| functions::model_of(function, arguments));
+        let is_function = |name: &str| state.table_functions().contains_key(name) || registry.named(name).is_some();
         let mut names = state.resolve_table_references(&statement)?;
         names.retain(|name| name.schema().is_some() || !is_function(name.table()));
-        Ok(names)
+        Ok((names, models.collect()))
     }
 
     pub fn plan(&self, statement: Statement) -> Result<LogicalPlan> {

@@ -4,9 +4,9 @@ use serde::Deserialize;
 
 use super::{Flaw, Job, Output, Place, Read, Stage, in_sql};
 use crate::error::Result;
-use crate::evaluate;
-use crate::lake::manifest::{Recipe, Table};
+use crate::lake::manifest::Recipe;
 use crate::sql::Session;
+use crate::{evaluate, scoring};
 
 /// Measures a scored table against its labels, split by split.
 #[derive(Deserialize, JsonSchema)]
@@ -29,10 +29,8 @@ impl Stage for Evaluate {
     }
 
     fn run(&mut self, job: &mut Job) -> Result<Output> {
-        let trained_on =
-            |model: &str| job.lake.manifest.find_model(model, None).ok().map(|found| found.version.classes);
-        let metrics = evaluate::metrics(job.session, &in_sql(&self.on), trained_on);
-        let files = job.writer(evaluate::schema(), None).write(std::iter::once(metrics), Ok)?;
-        Ok(Output::Table(Table::of(&evaluate::schema(), files), None))
+        let card = |model: &str| scoring::find_bundle(job.lake, model, None).ok().map(|bundle| bundle.card);
+        let metrics = evaluate::metrics(job.session, &in_sql(&self.on), &job.table(&self.on)?.schema(), card)?;
+        Ok(Output::Table(job.store(job.name, metrics)?, None))
     }
 }

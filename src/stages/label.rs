@@ -140,7 +140,7 @@ impl Stage for Label {
             flows::NEEDS.into_iter().chain(flows::OPTIONAL).filter(|name| input.index_of(name).is_ok()).collect();
         labeller.review(|| job.session.query(&format!("SELECT {} FROM {}", read.join(", "), in_sql(&self.on))))?;
         let schema = label::schema(&input);
-        let table = job.by_partition(&self.on, 0, &schema, |_, rows, writer| {
+        let table = job.remake(job.pieces(&self.on, |_, _| false)?, &schema, |_, rows, writer| {
             let label = |run: Vec<RecordBatch>| run.iter().map(|rows| labeller.apply(rows, &schema)).collect();
             writer.write(job.session.scan(&job.lake.store, rows)?, label)
         })?;

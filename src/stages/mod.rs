@@ -1,16 +1,18 @@
 //! The kinds of stage. Each is its settings, and a thin call of the module that does the work.
 
+mod alerts;
 mod evaluate;
 mod ingest;
 mod label;
 mod partitions;
-pub mod score;
+mod score;
 mod simulate;
 mod sql;
 mod train;
 
 use std::collections::BTreeMap;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::common::TableReference;
 use flowsieve_udfs::suggest;
@@ -25,7 +27,6 @@ use crate::ingest::{Options, Report};
 use crate::lake::Lake;
 use crate::lake::manifest::{Recipe, Table, Version, digest};
 use crate::lake::writer::TableWriter;
-use crate::models::device::Choice;
 use crate::sql::Session;
 use crate::sql::diagnose::Finding;
 
@@ -37,6 +38,7 @@ pub const KINDS: &[Kind] = &[
     Kind::of::<train::Train>("train", Some("features")),
     Kind::of::<score::Score>("score", None),
     Kind::of::<evaluate::Evaluate>("evaluate", None),
+    Kind::of::<alerts::Alerts>("alerts", None),
 ];
 
 pub struct Kind {
@@ -123,7 +125,6 @@ pub struct Job<'a> {
     pub schema: &'a str,
     pub name: &'a str,
     pub run_id: &'a str,
-    pub device: Choice,
     /// The stage's whole recipe.
     pub recipe: &'a Recipe,
     /// The stored tables that it reads, by the names that it gives them.
@@ -185,6 +186,13 @@ impl Place<'_> {
 impl Job<'_> {
     fn writer(&self, schema: SchemaRef, origin: Option<String>) -> TableWriter {
         TableWriter::new(&self.lake.store, &format!("{}/{}", self.schema, self.name), schema, origin)
+    }
+
+    /// Writes rows that are all in memory, as this schema's table `name`.
+    fn store(&self, name: &str, rows: RecordBatch) -> Result<Table> {
+        let schema = rows.schema();
+        let writer = TableWriter::new(&self.lake.store, &format!("{}/{name}", self.schema), schema.clone(), None);
+        Ok(Table::of(&schema, writer.write(std::iter::once(Ok(rows)), Ok)?))
     }
 
     fn table(&self, name: &str) -> Result<&Table> {

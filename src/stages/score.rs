@@ -1,18 +1,14 @@
-use std::collections::BTreeSet;
-
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::SchemaRef;
-use flowsieve_udfs::kernels::columns::text;
+use flowsieve_udfs::context::{Contexts, Part, Stream};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::partitions::Piece;
 use super::{Flaw, Job, Output, Place, Read, Stage};
 use crate::error::{Error, Result};
-use crate::lake::Lake;
 use crate::lake::manifest::{Recipe, Table};
-use crate::lake::registry::Found;
-use crate::models::bundle::Bundle;
 use crate::models::detector::{Detector, scored_schema};
+use crate::scoring::{self, Scorer, history};
 use crate::sql::Session;
 
 /// Gives every row of a table its verdict.
@@ -22,61 +18,6 @@ pub struct Score {
     on: String,
     /// A `train` stage, or a stored model such as `kdd99.detector@2`.
     model: String,
-}
-
-/// A registered version's bundle, which knows its number.
-pub fn load(lake: &Lake, found: &Found) -> Result<Bundle> {
-    let mut bundle = Bundle::from_bytes(&lake.store.read(&found.version.path)?, &found.version.path)?;
-    bundle.card.version = Some(found.version.number);
-    Ok(bundle)
-}
-
-/// Scores a stream of rows, and notes the labels that the model has no class for.
-pub struct Scorer<'a> {
-    detector: &'a Detector,
-    run_id: &'a str,
-    unseen: BTreeSet<String>,
-}
-
-impl<'a> Scorer<'a> {
-    /// Enough to show what is wrong, even if the label is the wrong column.
-    const LISTED: usize = 8;
-
-    pub fn new(detector: &'a Detector, run_id: &'a str) -> Self {
-        Self { detector, run_id, unseen: BTreeSet::new() }
-    }
-
-    pub fn score(
-        &mut self,
-        rows: impl Iterator<Item = Result<RecordBatch>> + Send,
-    ) -> impl Iterator<Item = Result<RecordBatch>> + Send {
-        let mut state = Vec::new();
-        rows.map(move |batch| {
-            let batch = batch?;
-            for label in
-                batch.column_by_name("label").map(|labels| text(labels)).transpose()?.iter().flatten().flatten()
-            {
-                if self.unseen.len() <= Self::LISTED
-                    && self.detector.card.classes.iter().all(|(class, _)| class != label)
-                    && !self.unseen.contains(label)
-                {
-                    self.unseen.insert(label.to_owned());
-                }
-            }
-            self.detector.score(&batch, &mut state, self.run_id)
-        })
-    }
-
-    pub fn report_unseen(self) {
-        if !self.unseen.is_empty() {
-            let names: Vec<&str> = self.unseen.iter().take(Self::LISTED).map(String::as_str).collect();
-            let more = if self.unseen.len() > Self::LISTED { ", ..." } else { "" };
-            tracing::warn!(
-                "the model never predicts these labels, which its training left unseen or renamed: {}{more}",
-                names.join(", ")
-            );
-        }
-    }
 }
 
 impl Stage for Score {
@@ -93,25 +34,38 @@ impl Stage for Score {
     }
 
     fn run(&mut self, job: &mut Job) -> Result<Output> {
-        let found = job.lake.manifest.find_model(&self.model, Some(job.schema))?;
-        let detector = Detector::load(load(job.lake, &found)?, job.device.resolve()?)?;
-        Ok(Output::Table(job.score(&self.on, &detector)?, None))
+        let detector = scoring::load(scoring::find_bundle(job.lake, &self.model, Some(job.schema))?)?;
+        Ok(Output::Table(job.score(&self.on, detector)?, None))
     }
 }
 
 impl Job<'_> {
-    /// Scores the changed partitions of the table `on`.
-    pub fn score(&self, on: &str, detector: &Detector) -> Result<Table> {
-        let input = self.table(on)?.schema();
-        detector.check(&input)?;
-        if let Some((column, file)) = self.gaps.iter().find(|(column, _)| detector.requires(column)) {
+    /// Scores the partitions of the table `on` whose rows, or whose rows' context, may have changed.
+    pub fn score(&self, on: &str, detector: Detector) -> Result<Table> {
+        let (table, deriver) = (self.table(on)?, &detector.deriver);
+        deriver.check(&table.schema())?;
+        if let Some((column, file)) = self.gaps.iter().find(|(column, _)| deriver.requires(column)) {
             return Err(Error::input(file, format!("the model needs the column `{column}`, which this file lacks")));
         }
-        let mut scorer = Scorer::new(detector, self.run_id);
-        let table = self.by_partition(on, 0, &scored_schema(&input), |_, rows, writer| {
-            writer.write(scorer.score(self.session.scan(&self.lake.store, rows)?), Ok)
-        })?;
-        scorer.report_unseen();
-        Ok(table)
+        let pieces = self.pieces(on, |own, other| deriver.context.is_some() && history::is_near(own, other))?;
+        let mut contexts = deriver.context.as_ref().map(|inputs| self.contexts(inputs, table, &pieces)).transpose()?;
+        let scorer = Scorer::new(detector, Some(self.run_id));
+        self.remake(pieces, &scored_schema(&table.schema()), |partition, near, writer| {
+            let rows = self.session.scan(&self.lake.store, &near.part(|other| other == partition))?;
+            writer.write(scorer.score_all(rows, contexts.as_mut()), Ok)
+        })
+    }
+
+    /// Those of the stale pieces' rows, from one pass.
+    fn contexts(&self, inputs: &[String], table: &Table, pieces: &[Piece]) -> Result<Contexts> {
+        let stale: Vec<_> = pieces.iter().filter(|piece| piece.is_stale()).map(|piece| piece.partition).collect();
+        let mut stream = Stream::new(inputs, &self.session.context.task_ctx());
+        let mut add = |rows: Table, part| history::add(&mut stream, self.session, &self.lake.store, &rows, part);
+        stale.iter().try_for_each(|&own| add(table.part(|other| other == own), Part::Both))?;
+        add(
+            table.part(|other| !stale.contains(&other) && stale.iter().any(|own| history::is_near(own, other))),
+            Part::History,
+        )?;
+        Ok(stream.finish()?)
     }
 }

@@ -31,9 +31,10 @@ pub struct Sql {
 
 impl Stage for Sql {
     fn reads(&self, session: &Session) -> Result<Vec<Read>, Vec<Flaw>> {
-        let tables = sql::parse_one(&self.query).and_then(|statement| session.tables_read(&statement));
-        let tables = tables.map_err(|error| Flaw::in_sql(diagnose::findings(&error, &self.query, &[])))?;
-        Ok(tables.iter().map(|table| Read { name: table.to_quoted_string(), is_model: false, key: None }).collect())
+        let read = sql::parse_one(&self.query).and_then(|statement| session.reads(&statement));
+        let (tables, models) = read.map_err(|error| Flaw::in_sql(diagnose::findings(&error, &self.query, &[])))?;
+        let tables = tables.iter().map(|table| Read { name: table.to_quoted_string(), is_model: false, key: None });
+        Ok(tables.chain(models.into_iter().map(|name| Read { name, is_model: true, key: None })).collect())
     }
 
     fn check(&mut self, place: &Place) -> Result<Option<SchemaRef>, Vec<Flaw>> {
@@ -50,7 +51,9 @@ impl Stage for Sql {
             return Err(Flaw::in_sql(vec![Finding { line: 1, message, suggestion }]));
         }
         let is_dated = schema.field_with_name("ts").is_ok_and(|ts| *ts.data_type() == timestamp());
-        if self.lookback_days.is_some() && (self.reads(place.session)?.len() != 1 || !is_dated) {
+        if self.lookback_days.is_some()
+            && (self.reads(place.session)?.iter().filter(|read| !read.is_model).count() != 1 || !is_dated)
+        {
             return Err(vec![Flaw::at(
                 "lookback_days",
                 "a query that looks back reads one table, and keeps its `ts`",
@@ -85,7 +88,12 @@ impl Stage for Sql {
                 if self.changing_function.is_none()
                     && days.map_or_else(|| reach::is_row_wise(&plan), |_| is_dated(table)) =>
             {
-                job.by_partition(input, days.unwrap_or(0), &schema, |partition, rows, writer| {
+                let looks_back = |own: &Partition, other: &Partition| {
+                    let back =
+                        own.date.zip(other.date).and_then(|(own, other)| u64::try_from((own - other).num_days()).ok());
+                    own.sensor == other.sensor && back.is_some_and(|back| back <= days.unwrap_or(0))
+                };
+                job.remake(job.pieces(input, looks_back)?, &schema, |partition, rows, writer| {
                     job.session.bind(&input.into(), sql::files(&job.lake.store, rows))?;
                     let plan = job.session.plan_sql(&self.query)?;
                     write(if days.is_some() { only_date(plan, partition)? } else { plan }, writer)

@@ -3,9 +3,11 @@
 //! [`register`] adds them to a session. Plan statements with [`plan`], so that a function over a
 //! table also takes a table's bare name.
 
+pub mod context;
 pub mod kernels;
 pub mod roles;
 pub mod scalar;
+mod sorter;
 pub mod spool;
 pub mod suggest;
 pub mod table;
@@ -25,16 +27,17 @@ pub struct Doc {
     pub description: &'static str,
 }
 
-/// Adds every function of this crate. Call it after `with_default_features`.
-pub fn register(mut builder: SessionStateBuilder) -> SessionStateBuilder {
+/// Adds every function of this crate, and the program's `own` functions over tables. Call it after `with_default_features`.
+pub fn register(mut builder: SessionStateBuilder, own: &'static [table::Function]) -> SessionStateBuilder {
+    builder.config().get_or_insert_default().set_extension(Arc::new(table::Registry(own)));
     builder.scalar_functions().get_or_insert_default().extend(scalar::udfs());
-    builder.relation_planners().get_or_insert_default().push(Arc::new(table::CallPlanner));
+    builder.relation_planners().get_or_insert_default().push(Arc::new(table::Registry(own)));
     builder.with_query_planner(Arc::new(table::CallQueryPlanner))
 }
 
 /// Plans a statement whose functions over tables may name their table.
 pub async fn plan(state: &SessionState, mut statement: Statement) -> Result<LogicalPlan> {
-    table::expand_table_arguments(&mut statement);
+    table::Registry::of(state).expand_table_arguments(&mut statement);
     state.statement_to_plan(statement).await
 }
 

@@ -20,6 +20,8 @@ pub const MEASURE: &str = "flowsieve.measure";
 pub const EITHER: &str = " or ";
 /// The measure of a column that SQL computed, and that no raw file therefore has.
 pub const COMPUTED: &str = "computed in SQL";
+/// The measure of a label whose classes have been raised or cut.
+pub const BALANCED: &str = "balanced";
 
 /// Columns that say where a row came from or what we did with it, and not what it holds.
 pub const BOOKKEEPING: &[&str] = &[
@@ -171,6 +173,11 @@ impl Traits {
     }
 }
 
+/// Whether `smote` or `undersample` has changed the sizes of the table's classes.
+pub fn is_balanced(table: &Schema) -> bool {
+    table.fields().iter().any(|field| field.metadata().get(MEASURE).is_some_and(|measure| measure == BALANCED))
+}
+
 /// The plan's output schema, with each column's role and measure in its metadata.
 pub fn traced_schema(plan: &LogicalPlan) -> SchemaRef {
     let fields = plan.schema().fields().iter().zip(trace(plan)).map(|(field, traits)| traits.mark(field));
@@ -207,7 +214,9 @@ fn trace(plan: &LogicalPlan) -> Vec<Traits> {
             plan.schema().columns().into_iter().map(by_name).collect()
         }
     };
-    let label = table::label_argument(plan);
+    let call = table::called(plan);
+    let label = call.map(|(_, arguments)| arguments["label"].as_str().unwrap_or("label"));
+    let balances = call.is_some_and(|(function, _)| matches!(function, "smote" | "undersample"));
     let mut traced = traced.into_iter();
     let merged = plan.schema().fields().iter().map(|field| {
         let mut traits = match traced.next().flatten() {
@@ -216,6 +225,7 @@ fn trace(plan: &LogicalPlan) -> Vec<Traits> {
         };
         if label == Some(field.name()) {
             traits.role = Role::Label;
+            traits.measure = balances.then(|| BALANCED.to_owned()).or(traits.measure);
         }
         traits
     });
@@ -239,7 +249,9 @@ fn of_expr(expr: &Expr, input: &DFSchema, traits: &[Traits]) -> Traits {
         _ => None,
     };
     copied.unwrap_or_else(|| {
-        let reads_label = expr.column_refs().into_iter().filter_map(of_column).any(|t| t.role == Role::Label);
-        Traits { role: if reads_label { Role::Label } else { Role::Feature }, measure: Some(COMPUTED.to_owned()) }
+        let read: Vec<&Traits> = expr.column_refs().into_iter().filter_map(of_column).collect();
+        let role = if read.iter().any(|read| read.role == Role::Label) { Role::Label } else { Role::Feature };
+        let is_balanced = read.iter().any(|read| read.measure.as_deref() == Some(BALANCED));
+        Traits { role, measure: Some(if is_balanced { BALANCED } else { COMPUTED }.to_owned()) }
     })
 }

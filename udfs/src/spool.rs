@@ -21,7 +21,15 @@ pub type Batches = Box<dyn Iterator<Item = Result<RecordBatch>> + Send>;
 pub struct Spool {
     schema: SchemaRef,
     parts: Vec<Part>,
-    budget: usize,
+    task: Arc<TaskContext>,
+}
+
+/// A quarter of the pool: functions nest, and each also needs room to work.
+pub(crate) fn budget(task: &TaskContext) -> usize {
+    match task.memory_pool().memory_limit() {
+        MemoryLimit::Finite(limit) => limit / 4,
+        _ => usize::MAX,
+    }
 }
 
 struct Part {
@@ -38,17 +46,12 @@ impl Spool {
         streams: Vec<SendableRecordBatchStream>,
         task: Arc<TaskContext>,
     ) -> Result<Self> {
-        // A quarter of the pool: functions nest, and each also needs room to work.
-        let budget = match task.memory_pool().memory_limit() {
-            MemoryLimit::Finite(limit) => limit / 4,
-            _ => usize::MAX,
-        };
-        let share = budget / streams.len().max(1);
+        let share = budget(&task) / streams.len().max(1);
         let fills = streams.into_iter().map(|stream| {
             datafusion::common::runtime::SpawnedTask::spawn(Part::fill(stream, schema.clone(), share, task.clone()))
         });
         let parts = futures::future::try_join_all(fills).await.map_err(|error| exec_datafusion_err!("{error}"))?;
-        Ok(Self { schema, parts: parts.into_iter().collect::<Result<_>>()?, budget })
+        Ok(Self { schema, parts: parts.into_iter().collect::<Result<_>>()?, task })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -61,7 +64,12 @@ impl Spool {
 
     /// The bytes that a reader of this spool may hold beside it.
     pub fn budget(&self) -> usize {
-        self.budget
+        budget(&self.task)
+    }
+
+    /// The query that it belongs to.
+    pub fn task(&self) -> &Arc<TaskContext> {
+        &self.task
     }
 
     /// One pass over the rows, always in the same order. Blocks on the disk.

@@ -18,7 +18,7 @@ impl Database {
         let mut config = SessionConfig::new().with_target_partitions(partitions).with_batch_size(1000);
         config.options_mut().execution.sort_spill_reservation_bytes = 0;
         let builder = SessionStateBuilder::new().with_config(config).with_runtime_env(Arc::new(runtime));
-        Ok(Self(SessionContext::new_with_state(flowsieve_udfs::register(builder.with_default_features()).build())))
+        Ok(Self(SessionContext::new_with_state(flowsieve_udfs::register(builder.with_default_features(), &[]).build())))
     }
 }
 

@@ -82,7 +82,7 @@ impl Inference {
 }
 
 impl Model for Inference {
-    fn score(&self, rows: &Matrix, _: &mut Vec<u8>) -> Result<Matrix> {
+    fn score(&self, rows: &Matrix) -> Result<Matrix> {
         rows.map_rows(self.shape.classes, BLOCK_ROWS, |scratch, rows, logits| {
             self.score_block(scratch, rows, logits);
             Ok(())

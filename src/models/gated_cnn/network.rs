@@ -151,7 +151,7 @@ impl Network for GatedCnn {
 }
 
 impl Model for Mutex<GatedCnn> {
-    fn score(&self, rows: &Matrix, _: &mut Vec<u8>) -> Result<Matrix> {
+    fn score(&self, rows: &Matrix) -> Result<Matrix> {
         let classes = lock(self).shape.classes;
         rows.map_rows(classes, 4096, |(): &mut (), rows, logits| {
             logits.copy_from_slice(&floats(&tch::no_grad(|| lock(self).forward(rows, Mode::Scoring))?)?);

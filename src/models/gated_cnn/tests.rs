@@ -104,8 +104,8 @@ fn fast_scores_are_libtorchs() {
         // Moves batch norm's running statistics from their start.
         (0..20).for_each(|_| assert!(step(&mut plain, &rows).is_finite()));
         let ours = [Precision::F32, Precision::Auto]
-            .map(|precision| Inference::new(&plain, precision).unwrap().score(&rows, &mut Vec::new()).unwrap());
-        let expected = Mutex::new(plain).score(&rows, &mut Vec::new()).unwrap();
+            .map(|precision| Inference::new(&plain, precision).unwrap().score(&rows).unwrap());
+        let expected = Mutex::new(plain).score(&rows).unwrap();
         for (ours, tolerance) in ours.iter().zip([1e-4, 5e-2]) {
             assert!(distance(&ours.values, &expected.values) < tolerance, "width {width}");
         }

@@ -44,16 +44,6 @@ unsafe extern "C" {
         length: *mut u64,
         out: *mut *const u8,
     ) -> c_int;
-    fn XGBoosterLoadModelFromBuffer(booster: Handle, bytes: *const u8, length: u64) -> c_int;
-    fn XGBoosterPredictFromDense(
-        booster: Handle,
-        array: *const c_char,
-        config: *const c_char,
-        proxy: Handle,
-        shape: *mut *const u64,
-        dimensions: *mut u64,
-        out: *mut *const f32,
-    ) -> c_int;
     fn XGBoosterFree(booster: Handle) -> c_int;
 }
 
@@ -116,8 +106,8 @@ unsafe extern "C" fn next(batch: *mut c_void) -> c_int {
 
 impl Binned {
     /// `like` gives the bins, for rows that are not trained on.
-    pub fn new(rows: &Matrix, like: Option<&Self>, threads: usize) -> Result<Self> {
-        let config = c_text(format!(r#"{{"missing": NaN, "nthread": {threads}, "max_bin": 256}}"#));
+    pub fn new(rows: &Matrix, like: Option<&Self>, bins: usize, threads: usize) -> Result<Self> {
+        let config = c_text(format!(r#"{{"missing": NaN, "nthread": {threads}, "max_bin": {bins}}}"#));
         let reference = like.map_or(ptr::null_mut(), |like| like.0);
         // SAFETY: every pointer is live until the call returns, and XGBoost keeps none of them.
         unsafe {
@@ -154,24 +144,12 @@ impl Drop for Binned {
 
 pub struct Booster(Handle);
 
-// SAFETY: the methods that take `&self` only predict or copy, which XGBoost allows from any thread.
-unsafe impl Send for Booster {}
-unsafe impl Sync for Booster {}
-
 // In every call below the handles are live, and results are copied before the thread's next call.
 impl Booster {
     pub fn new(matrices: &[&Binned], parameters: &[(&str, String)]) -> Result<Self> {
         let handles: Vec<Handle> = matrices.iter().map(|matrix| matrix.0).collect();
         let mut booster = Self(created(|out| unsafe { XGBoosterCreate(handles.as_ptr(), handles.len() as u64, out) })?);
         parameters.iter().try_for_each(|(name, value)| booster.set(name, value))?;
-        Ok(booster)
-    }
-
-    /// A booster that predicts on the calling thread alone.
-    pub fn load(bytes: &[u8]) -> Result<Self> {
-        let mut booster = Self::new(&[], &[])?;
-        check(unsafe { XGBoosterLoadModelFromBuffer(booster.0, bytes.as_ptr(), bytes.len() as u64) })?;
-        booster.set("nthread", "1")?;
         Ok(booster)
     }
 
@@ -197,39 +175,14 @@ impl Booster {
             .ok_or_else(|| Error::Xgboost(format!("no loss in `{report}`")))
     }
 
-    /// The first `rounds` rounds, as UBJSON.
-    pub fn save(&self, rounds: usize) -> Result<Vec<u8>> {
-        let kept = Self(created(|out| unsafe { XGBoosterSlice(self.0, 0, rounds as c_int, 1, out) })?);
-        let (mut length, mut bytes) = (0, ptr::null());
-        check(unsafe {
-            XGBoosterSaveModelToBuffer(kept.0, cr#"{"format": "ubj"}"#.as_ptr(), &raw mut length, &raw mut bytes)
-        })?;
-        Ok(unsafe { std::slice::from_raw_parts(bytes, length as usize) }.to_vec())
+    pub fn first(&self, rounds: usize) -> Result<Self> {
+        created(|out| unsafe { XGBoosterSlice(self.0, 0, rounds as c_int, 1, out) }).map(Self)
     }
 
-    /// The sums of the trees' leaves.
-    pub fn margins(&self, rows: &[f32], width: usize, margins: &mut [f32]) -> Result<()> {
-        let config = cr#"{"type": 1, "training": false, "iteration_begin": 0, "iteration_end": 0, "strict_shape": true, "missing": NaN}"#;
-        let (mut shape, mut dimensions, mut values) = (ptr::null(), 0, ptr::null());
-        let rows = array(rows, width);
-        check(unsafe {
-            XGBoosterPredictFromDense(
-                self.0,
-                rows.as_ptr(),
-                config.as_ptr(),
-                ptr::null_mut(),
-                &raw mut shape,
-                &raw mut dimensions,
-                &raw mut values,
-            )
-        })?;
-        if unsafe { std::slice::from_raw_parts(shape, dimensions as usize) }.iter().product::<u64>()
-            != margins.len() as u64
-        {
-            return Err(Error::Xgboost("the trees do not give one value for each class".to_owned()));
-        }
-        margins.copy_from_slice(unsafe { std::slice::from_raw_parts(values, margins.len()) });
-        Ok(())
+    pub fn save(&self, config: &CStr) -> Result<Vec<u8>> {
+        let (mut length, mut bytes) = (0, ptr::null());
+        check(unsafe { XGBoosterSaveModelToBuffer(self.0, config.as_ptr(), &raw mut length, &raw mut bytes) })?;
+        Ok(unsafe { std::slice::from_raw_parts(bytes, length as usize) }.to_vec())
     }
 }
 

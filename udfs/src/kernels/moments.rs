@@ -47,11 +47,15 @@ impl Moments {
         self.count += values.len();
     }
 
+    pub fn deviation(&self) -> f64 {
+        (self.squared_deviations / self.count.max(1) as f64).sqrt()
+    }
+
     /// The coefficient of variation σ/|μ|: 0 for a constant, infinite if the values vary about 0.
     pub fn variation(&self) -> f64 {
         if self.min >= self.max {
             return 0.0;
         }
-        (self.squared_deviations / self.count as f64).sqrt() / self.mean.abs()
+        self.deviation() / self.mean.abs()
     }
 }

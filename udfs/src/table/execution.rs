@@ -22,7 +22,7 @@ use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, Phy
 use futures::{TryStreamExt, stream};
 
 use super::Call;
-use super::planning::CallNode;
+use super::planning::{CallNode, Registry};
 use crate::spool::Spool;
 
 /// DataFusion's planner, extended to this crate's functions over tables.
@@ -44,7 +44,7 @@ impl ExtensionPlanner for CallQueryPlanner {
         node: &dyn UserDefinedLogicalNode,
         _: &[&LogicalPlan],
         inputs: &[Arc<dyn ExecutionPlan>],
-        _: &dyn Session,
+        session: &dyn Session,
         _: &PhysicalPlanningContext,
     ) -> Result<Option<Arc<dyn ExecutionPlan>>> {
         let Some(call) = node.as_any().downcast_ref::<CallNode>() else { return Ok(None) };
@@ -55,7 +55,7 @@ impl ExtensionPlanner for CallQueryPlanner {
             Boundedness::Bounded,
         );
         Ok(Some(Arc::new(CallExec {
-            call: call.call()?,
+            call: call.call(Registry::of(session))?,
             input: inputs[0].clone(),
             input_schema: call.input_schema.clone(),
             properties: Arc::new(properties),

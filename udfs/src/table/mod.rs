@@ -5,6 +5,7 @@
 
 mod deduplicate;
 mod execution;
+mod host_context;
 mod neighbors;
 mod planning;
 mod rows;
@@ -19,12 +20,13 @@ use std::sync::Arc;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
+use datafusion::logical_expr::LogicalPlan;
 use serde::de::DeserializeOwned;
-use serde_json::Value;
+use serde_json::{Map, Value};
 
 pub use self::execution::CallQueryPlanner;
-pub(crate) use self::planning::label_argument;
-pub use self::planning::{CallPlanner, expand_table_arguments};
+pub use self::planning::{Registry, called};
+pub use self::rows::{id_type, ids};
 use crate::roles::Role;
 use crate::spool::{Batches, Spool};
 use crate::{Doc, suggest};
@@ -38,16 +40,27 @@ pub const FUNCTIONS: &[Function] = &[
     smote::FUNCTION,
     neighbors::FUNCTION,
     select_features::FUNCTION,
+    host_context::FUNCTION,
 ];
 
 #[derive(Debug)]
 pub struct Function {
     pub doc: Doc,
-    bind: fn(&Value) -> Result<Arc<dyn Call>, serde_json::Error>,
+    pub bind: fn(&Value) -> Result<Arc<dyn Call>, serde_json::Error>,
 }
 
 /// A function with its arguments.
-trait Call: Debug + Send + Sync {
+pub trait Call: Debug + Send + Sync {
+    /// Further arguments, which follow from how the input is made.
+    fn implied(&self, _input: &LogicalPlan) -> Map<String, Value> {
+        Map::new()
+    }
+
+    /// A column of the input and the output, on which a filter gives the same rows before the call as after it.
+    fn passes_filters_on(&self, _input: &Schema) -> Option<&'static str> {
+        None
+    }
+
     /// Checks the arguments against the input, and gives the output's fields.
     fn fields(&self, input: &Schema) -> Result<Vec<Field>>;
 
@@ -55,7 +68,7 @@ trait Call: Debug + Send + Sync {
     fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches>;
 }
 
-fn bind<C: Call + DeserializeOwned + 'static>(arguments: &Value) -> Result<Arc<dyn Call>, serde_json::Error> {
+pub fn bind<C: Call + DeserializeOwned + 'static>(arguments: &Value) -> Result<Arc<dyn Call>, serde_json::Error> {
     Ok(Arc::new(C::deserialize(arguments)?))
 }
 
@@ -71,6 +84,11 @@ fn column(input: &Schema, name: &str) -> Result<usize> {
             suggest::hint(name, input.fields().iter().map(|f| f.name()))
         )
     })
+}
+
+/// As [`column`], but a table of unlabelled rows may lack `label`.
+fn label_column(input: &Schema, name: &str) -> Result<Option<usize>> {
+    if name == default_label() { Ok(input.index_of(name).ok()) } else { column(input, name).map(Some) }
 }
 
 /// The feature columns, less the one that a call names as its label.

@@ -1,16 +1,18 @@
 //! From a call in SQL to a node of the logical plan.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 use std::fmt;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
-use datafusion::common::{DFSchema, DFSchemaRef, Diagnostic, Span, plan_datafusion_err, plan_err};
+use datafusion::catalog::Session;
+use datafusion::common::{Column, DFSchema, DFSchemaRef, Diagnostic, Span, plan_datafusion_err, plan_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
-use datafusion::logical_expr::{Expr, Extension, LogicalPlan, UserDefinedLogicalNodeCore};
-use datafusion::sql::parser::{CopyToSource, Statement};
+use datafusion::logical_expr::{Expr, Extension, LogicalPlan, LogicalPlanBuilder, UserDefinedLogicalNodeCore};
+use datafusion::sql::parser::{CopyToSource, CopyToStatement, Statement};
 use datafusion::sql::sqlparser::ast::{
     self, FunctionArg, FunctionArgExpr, Ident, ObjectName, Spanned, TableFactor, VisitMut, VisitorMut,
 };
@@ -21,7 +23,7 @@ use serde_json::{Map, Value};
 use super::{Call, FUNCTIONS, Function};
 use crate::roles::traced_schema;
 
-/// A call of a function over a table. No filter, limit or projection is pushed through it.
+/// A call of a function over a table. No limit or projection is pushed through it, and a filter only where the function allows.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct CallNode {
     function: &'static str,
@@ -30,11 +32,12 @@ pub(super) struct CallNode {
     /// The input with its roles, traced before the optimiser rewrites it.
     pub input_schema: SchemaRef,
     schema: DFSchemaRef,
+    passes_filters_on: Option<&'static str>,
 }
 
 impl CallNode {
-    pub fn call(&self) -> Result<Arc<dyn Call>> {
-        let function = FUNCTIONS.iter().find(|function| function.doc.name == self.function);
+    pub fn call(&self, registry: Registry) -> Result<Arc<dyn Call>> {
+        let function = registry.named(self.function);
         bind(function.ok_or_else(|| plan_datafusion_err!("there is no function {}", self.function))?, &self.arguments)
     }
 }
@@ -46,10 +49,10 @@ fn bind(function: &Function, arguments: &Value) -> Result<Arc<dyn Call>> {
     })
 }
 
-/// The column that a call takes as its label, if `plan` is such a call.
-pub(crate) fn label_argument(plan: &LogicalPlan) -> Option<&str> {
+/// The function's name and its arguments, if `plan` is a call.
+pub fn called(plan: &LogicalPlan) -> Option<(&'static str, &Value)> {
     let LogicalPlan::Extension(extension) = plan else { return None };
-    extension.node.as_any().downcast_ref::<CallNode>()?.arguments.get("label")?.as_str()
+    extension.node.as_any().downcast_ref::<CallNode>().map(|call| (call.function, &call.arguments))
 }
 
 impl PartialOrd for CallNode {
@@ -75,6 +78,11 @@ impl UserDefinedLogicalNodeCore for CallNode {
         Vec::new()
     }
 
+    fn prevent_predicate_push_down_columns(&self) -> HashSet<String> {
+        let names = self.schema.fields().iter().map(|field| field.name().clone());
+        names.filter(|name| Some(name.as_str()) != self.passes_filters_on).collect()
+    }
+
     fn fmt_for_explain(&self, f: &mut fmt::Formatter) -> fmt::Result {
         write!(f, "{}: {}", self.function, self.arguments)
     }
@@ -84,11 +92,34 @@ impl UserDefinedLogicalNodeCore for CallNode {
     }
 }
 
-/// Plans calls of this crate's functions over tables.
-#[derive(Debug)]
-pub struct CallPlanner;
+/// This crate's functions over tables, and a program's own. It plans their calls.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Registry(pub(crate) &'static [Function]);
 
-impl RelationPlanner for CallPlanner {
+impl Registry {
+    pub fn of(session: &dyn Session) -> Self {
+        session.config().get_extension::<Self>().map(|registry| *registry).unwrap_or_default()
+    }
+
+    pub fn named(self, name: &str) -> Option<&'static Function> {
+        FUNCTIONS.iter().chain(self.0).find(|function| function.doc.name.eq_ignore_ascii_case(name))
+    }
+
+    /// Rewrites `f(t, ...)` to `f((SELECT * FROM t), ...)`. DataFusion loads only the tables that it
+    /// sees in a `FROM`. Returns each call's function and arguments.
+    pub fn expand_table_arguments(self, statement: &mut Statement) -> Vec<(&'static str, Map<String, Value>)> {
+        let mut expander = Expander(self, Vec::new());
+        let _ = match statement {
+            Statement::Statement(statement) => statement.visit(&mut expander),
+            Statement::CopyTo(CopyToStatement { source: CopyToSource::Query(query), .. }) => query.visit(&mut expander),
+            Statement::Explain(explain) => return self.expand_table_arguments(&mut explain.statement),
+            _ => ControlFlow::Continue(()),
+        };
+        expander.1
+    }
+}
+
+impl RelationPlanner for Registry {
     fn plan_relation(
         &self,
         relation: TableFactor,
@@ -97,7 +128,9 @@ impl RelationPlanner for CallPlanner {
         let TableFactor::Table { name, alias, args: Some(arguments), .. } = &relation else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
-        let Some(function) = function_named(name) else { return Ok(RelationPlanning::Original(Box::new(relation))) };
+        let Some(function) = self.named(&name.to_string()) else {
+            return Ok(RelationPlanning::Original(Box::new(relation)));
+        };
         let locate = |error: DataFusionError| {
             let cause = match &error {
                 DataFusionError::Plan(cause) => cause.clone(),
@@ -126,12 +159,7 @@ impl RelationPlanner for CallPlanner {
     }
 }
 
-fn function_named(name: &ObjectName) -> Option<&'static Function> {
-    let name = name.to_string();
-    FUNCTIONS.iter().find(|function| function.doc.name.eq_ignore_ascii_case(&name))
-}
-
-fn node(function: &Function, named: &[FunctionArg], input: LogicalPlan) -> Result<CallNode> {
+fn arguments(function: &Function, named: &[FunctionArg]) -> Result<Map<String, Value>> {
     let mut arguments = Map::new();
     for argument in named {
         let (FunctionArg::Named { name, arg: FunctionArgExpr::Expr(value), .. }
@@ -144,9 +172,30 @@ fn node(function: &Function, named: &[FunctionArg], input: LogicalPlan) -> Resul
             return plan_err!("`{name}` is given twice");
         }
     }
-    let (arguments, input_schema) = (Value::Object(arguments), traced_schema(&input));
-    let schema = DFSchema::try_from(Schema::new(bind(function, &arguments)?.fields(&input_schema)?))?;
-    Ok(CallNode { function: function.doc.name, arguments, input, input_schema, schema: Arc::new(schema) })
+    Ok(arguments)
+}
+
+fn node(function: &Function, named: &[FunctionArg], mut input: LogicalPlan) -> Result<CallNode> {
+    let (mut arguments, input_schema) = (arguments(function, named)?, traced_schema(&input));
+    let call = bind(function, &arguments.clone().into())?;
+    let schema = DFSchema::try_from(Schema::new(call.fields(&input_schema)?))?;
+    arguments.extend(call.implied(&input));
+    let arguments = Value::Object(arguments);
+    let passes_filters_on = bind(function, &arguments)?.passes_filters_on(&input_schema);
+    if passes_filters_on.is_some() {
+        // The filter names its column without a table.
+        let bare = |column: Column| Expr::Column(column.clone()).alias(column.name);
+        let columns: Vec<Expr> = input.schema().columns().into_iter().map(bare).collect();
+        input = LogicalPlanBuilder::from(input).project(columns)?.build()?;
+    }
+    Ok(CallNode {
+        function: function.doc.name,
+        arguments,
+        input,
+        input_schema,
+        schema: Arc::new(schema),
+        passes_filters_on,
+    })
 }
 
 fn constant(expr: &ast::Expr) -> Result<Value> {
@@ -170,32 +219,21 @@ fn number(text: &str) -> Option<Value> {
         .or_else(|| text.parse::<f64>().ok().filter(|n| n.is_finite()).map(Value::from))
 }
 
-/// Rewrites `f(t, ...)` to `f((SELECT * FROM t), ...)`. DataFusion loads only the tables that it
-/// sees in a `FROM`.
-pub fn expand_table_arguments(statement: &mut Statement) {
-    let _ = match statement {
-        Statement::Statement(statement) => statement.visit(&mut Expander),
-        Statement::CopyTo(copy) => match &mut copy.source {
-            CopyToSource::Query(query) => query.visit(&mut Expander),
-            CopyToSource::Relation(_) => return,
-        },
-        Statement::Explain(explain) => return expand_table_arguments(&mut explain.statement),
-        _ => return,
-    };
-}
-
-struct Expander;
+struct Expander(Registry, Vec<(&'static str, Map<String, Value>)>);
 
 impl VisitorMut for Expander {
     type Break = ();
 
     fn pre_visit_table_factor(&mut self, relation: &mut TableFactor) -> ControlFlow<()> {
-        if let TableFactor::Table { name, args: Some(arguments), .. } = relation
-            && function_named(name).is_some()
-            && let Some(FunctionArg::Unnamed(FunctionArgExpr::Expr(table))) = arguments.args.first_mut()
-            && let Some(subquery) = select_all(table)
+        if let TableFactor::Table { name, args: Some(given), .. } = relation
+            && let Some(function) = self.0.named(&name.to_string())
+            && let Some((FunctionArg::Unnamed(FunctionArgExpr::Expr(table)), named)) = given.args.split_first_mut()
         {
-            *table = ast::Expr::Subquery(subquery);
+            // Planning reports what is wrong with them.
+            self.1.extend(arguments(function, named).ok().map(|arguments| (function.doc.name, arguments)));
+            if let Some(subquery) = select_all(table) {
+                *table = ast::Expr::Subquery(subquery);
+            }
         }
         ControlFlow::Continue(())
     }

@@ -66,6 +66,7 @@ impl Call for Smote {
     }
 
     fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches> {
+        refuse_mixed_splits(&input)?;
         let label = Some(column(input.schema(), &self.label)?);
         let features = features(input.schema(), label);
         let mut strata = Strata::of(&input, label, &features)?;
@@ -107,6 +108,17 @@ impl Call for Smote {
         });
         Ok(Box::new(originals.chain(synthetic)))
     }
+}
+
+/// A new training row would carry a part of its held-out neighbour.
+fn refuse_mixed_splits(input: &Spool) -> Result<()> {
+    let Ok(split) = input.schema().index_of("split") else { return Ok(()) };
+    let splits = Strata::of(input, Some(split), &[])?;
+    let has = |name| splits.labelled().any(|(split, _)| split == name);
+    if has("train") && (has("test") || has("validation")) {
+        return plan_err!("smote would mix held-out rows into training rows; give it the rows WHERE split = 'train'");
+    }
+    Ok(())
 }
 
 fn with_origin(output: &SchemaRef, mut columns: Vec<ArrayRef>, parents: Option<ArrayRef>) -> Result<RecordBatch> {

@@ -8,10 +8,11 @@ use datafusion::common::{exec_datafusion_err, plan_err};
 use datafusion::error::Result;
 use serde::Deserialize;
 
-use super::{Call, Function, bind, column, default_label, features, fields_of, rows};
+use super::{Call, Function, bind, column, default_label, features, fields_of, label_column, rows};
 use crate::Doc;
 use crate::kernels::columns::{numbers, text};
 use crate::kernels::strata::{Member, Strata, content_columns};
+use crate::roles::is_balanced;
 use crate::spool::{Batches, Spool};
 
 pub const STRATIFIED: Function = Function {
@@ -20,7 +21,7 @@ pub const STRATIFIED: Function = Function {
         syntax: "stratified_split(t, label => 'label', test => 0.2, validation => 0.1, seed => 0, copies_together => false)",
         description: "`t` with the column `split`: `train`, `validation` or `test`. `test` and `validation` are shares of \
             each class, and every class keeps a training row. The choice follows from the seed and the rows' values, never \
-            from their order or `row_id`. Unlabelled rows get NULL.\n\nWith `copies_together`, rows with equal features \
+            from their order or `row_id`. Unlabelled rows get NULL, unless no row has a label.\n\nWith `copies_together`, rows with equal features \
             and label count as one and land on one side. If `t` has a `split` already, rows keep theirs, and a split that \
             has rows gets no more: that is how to keep a publisher's test file.",
     },
@@ -85,16 +86,16 @@ impl Default for Stratified {
 
 impl Call for Stratified {
     fn fields(&self, input: &Schema) -> Result<Vec<Field>> {
-        column(input, &self.label)?;
+        label_column(input, &self.label)?;
         with_split(input, self.validation, self.test)
     }
 
     fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches> {
-        let label = Some(column(input.schema(), &self.label)?);
+        let label = label_column(input.schema(), &self.label)?;
         let keyed =
             if self.copies_together { features(input.schema(), label) } else { content_columns(input.schema()) };
         let mut strata = Strata::of(&input, label, &keyed)?;
-        strata.0.remove(&None);
+        leave_out_unlabelled(&mut strata);
         if self.without_repeats {
             strata.0.values_mut().for_each(|members| members.dedup_by_key(|member| member.key));
         }
@@ -128,7 +129,7 @@ impl Default for ByTime {
 
 impl Call for ByTime {
     fn fields(&self, input: &Schema) -> Result<Vec<Field>> {
-        self.label.as_ref().map(|label| column(input, label)).transpose()?;
+        self.label.as_ref().map(|label| label_column(input, label)).transpose()?;
         let time = input.field(column(input, &self.time)?).data_type();
         if !time.is_numeric() && !matches!(time, DataType::Timestamp(..)) {
             return plan_err!("`{}` is {time}; cast it to a timestamp or a number", self.time);
@@ -137,7 +138,7 @@ impl Call for ByTime {
     }
 
     fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches> {
-        let label = self.label.as_ref().map(|label| column(input.schema(), label)).transpose()?;
+        let label = self.label.as_ref().map(|label| label_column(input.schema(), label)).transpose()?.flatten();
         let time = column(input.schema(), &self.time)?;
         let mut times = Vec::with_capacity(input.rows());
         for batch in input.batches() {
@@ -145,10 +146,10 @@ impl Call for ByTime {
         }
         let time = |member: &Member| times[member.row as usize];
         let mut splits = Splits::given(&input, self.validation, self.test)?;
-        for (class, mut members) in Strata::of(&input, label, &[])?.0 {
-            members.retain(|member| {
-                splits.is_open(member) && !time(member).is_nan() && class.is_some() == label.is_some()
-            });
+        let mut strata = Strata::of(&input, label, &[])?;
+        leave_out_unlabelled(&mut strata);
+        for (class, mut members) in strata.0 {
+            members.retain(|member| splits.is_open(member) && !time(member).is_nan());
             members.sort_unstable_by(|a, b| time(a).total_cmp(&time(b)));
             let mut rank = 0;
             for instant in members.chunk_by(|a, b| time(a) == time(b)) {
@@ -238,13 +239,20 @@ impl Call for ByMethod {
     }
 }
 
+/// Where no row has a label, all are one class.
+fn leave_out_unlabelled(strata: &mut Strata) {
+    if strata.0.len() > 1 {
+        strata.0.remove(&None);
+    }
+}
+
 fn with_split(input: &Schema, validation: f64, test: f64) -> Result<Vec<Field>> {
     if validation < 0.0 || test < 0.0 || validation + test >= 1.0 {
         return plan_err!("`test` and `validation` are shares from 0 that must leave some rows to train on");
     }
-    if input.index_of("synthetic").is_ok() && input.index_of("parent_id").is_ok() {
+    if is_balanced(input) || (input.index_of("synthetic").is_ok() && input.index_of("parent_id").is_ok()) {
         return plan_err!(
-            "split first, and then balance the training rows; otherwise test rows would be made of training rows"
+            "split first, and then balance the training rows; otherwise the test rows would not be real traffic"
         );
     }
     let others = fields_of(input).into_iter().filter(|field| field.name() != "split");

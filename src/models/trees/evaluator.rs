@@ -1,0 +1,228 @@
+//! A forest laid out to score a block of rows at once.
+//!
+//! Each value first becomes a byte: how many of its feature's thresholds it has reached. A small tree
+//! then tests every node on all rows, 64 to an instruction and without a branch. A large one is walked.
+//! Leaves are added in XGBoost's order, so the sums are its own to the last bit.
+
+use std::collections::BTreeMap;
+
+use super::forest::{Forest, Node, Tree};
+use crate::features::matrix::Matrix;
+use crate::models::kernels::vectorized;
+
+/// Four AVX-512 registers of bytes.
+const BLOCK: usize = 256;
+const MOST_THRESHOLDS: usize = u8::MAX as usize;
+/// The leaves that a byte can number.
+const SMALL: usize = 256;
+/// The rows that walk a tree side by side, to hide each other's loads.
+const ABREAST: usize = 16;
+
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Block<T>([T; BLOCK]);
+
+pub struct Evaluator {
+    base: Vec<f32>,
+    /// The features that some node tests.
+    features: Vec<usize>,
+    columns: Vec<Column>,
+    trees: Vec<(Shape, Vec<Leaves>)>,
+    /// Every tree's leaves, and then padding.
+    values: Vec<f32>,
+}
+
+/// One byte of a row. A feature has several if it has many thresholds.
+struct Column {
+    /// Its place in `features`.
+    feature: usize,
+    missing_left: bool,
+    thresholds: Vec<f32>,
+}
+
+enum Shape {
+    Small(Vec<Test>),
+    Large(Vec<Step>),
+}
+
+/// A row whose leaf so far is `from`, and whose byte is above `bin`, moves to the leaf `to`.
+#[derive(Clone, Copy)]
+struct Test {
+    column: u32,
+    bin: u8,
+    from: u8,
+    to: u8,
+}
+
+/// A leaf leads to itself.
+#[derive(Clone, Copy)]
+struct Step {
+    column: u32,
+    bin: u8,
+    next: [u32; 2],
+    leaf: u32,
+}
+
+/// What a tree adds to one class.
+struct Leaves {
+    class: usize,
+    start: usize,
+}
+
+impl Evaluator {
+    pub fn new(forest: &Forest) -> Self {
+        let mut sets: BTreeMap<(u32, bool), (usize, Vec<f32>)> = BTreeMap::new();
+        for node in forest.trees.iter().flat_map(|tree| &tree.nodes).filter(|node| !node.is_leaf()) {
+            sets.entry((node.feature, node.missing_left)).or_default().1.push(node.threshold);
+        }
+        let (mut features, mut columns) = (Vec::new(), Vec::new());
+        for (&(feature, missing_left), (first, thresholds)) in &mut sets {
+            thresholds.sort_unstable_by(f32::total_cmp);
+            thresholds.dedup();
+            if features.last() != Some(&(feature as usize)) {
+                features.push(feature as usize);
+            }
+            *first = columns.len();
+            let column = |some: &[f32]| Column { feature: features.len() - 1, missing_left, thresholds: some.to_vec() };
+            columns.extend(thresholds.chunks(MOST_THRESHOLDS).map(column));
+        }
+        let locate = |node: &Node| {
+            let (first, thresholds) = &sets[&(node.feature, node.missing_left)];
+            let rank = thresholds.partition_point(|&threshold| threshold < node.threshold);
+            ((first + rank / MOST_THRESHOLDS) as u32, (rank % MOST_THRESHOLDS) as u8)
+        };
+        let mut values = Vec::new();
+        let mut lay_out = |tree: &Tree| {
+            let leaves = tree.values.iter().zip(tree.class..).map(|(own, class)| {
+                values.extend(own);
+                Leaves { class, start: values.len() - own.len() }
+            });
+            (Shape::of(tree, locate), leaves.collect())
+        };
+        let trees = forest.trees.iter().map(&mut lay_out).collect();
+        values.resize(values.len() + SMALL, 0.0);
+        Self { base: forest.base.clone(), features, columns, trees, values }
+    }
+
+    /// Each row's sum for each class.
+    pub fn score(&self, rows: &Matrix) -> Matrix {
+        let classes = self.base.len();
+        let mut output = Matrix { values: vec![0.0; rows.rows() * classes], width: classes };
+        let mut values = vec![Block([0.0; BLOCK]); self.features.len()];
+        let mut bytes = vec![Block([0; BLOCK]); self.columns.len()];
+        let mut sums = vec![Block([0.0; BLOCK]); classes];
+        for (block, output) in rows.values.chunks(BLOCK * rows.width).zip(output.values.chunks_mut(BLOCK * classes)) {
+            for (values, &feature) in values.iter_mut().zip(&self.features) {
+                values.0.iter_mut().zip(block.chunks_exact(rows.width)).for_each(|(value, row)| *value = row[feature]);
+            }
+            sums.iter_mut().zip(&self.base).for_each(|(sums, &base)| sums.0.fill(base));
+            vectorized(
+                #[inline(always)]
+                || {
+                    for (column, bytes) in self.columns.iter().zip(&mut bytes) {
+                        column.rank(&values[column.feature], bytes);
+                    }
+                    for (shape, leaves) in &self.trees {
+                        self.add(shape, leaves, &bytes, &mut sums);
+                    }
+                },
+            );
+            for (row, output) in output.chunks_exact_mut(classes).enumerate() {
+                output.iter_mut().zip(&sums).for_each(|(output, sums)| *output = sums.0[row]);
+            }
+        }
+        output
+    }
+
+    #[inline(always)]
+    fn add(&self, shape: &Shape, leaves: &[Leaves], bytes: &[Block<u8>], sums: &mut [Block<f32>]) {
+        match shape {
+            Shape::Small(tests) => {
+                let reached = sweep(tests, bytes);
+                for &Leaves { class, start } in leaves {
+                    let values = &self.values[start..start + SMALL];
+                    sums[class].0.iter_mut().zip(&reached.0).for_each(|(sum, &leaf)| *sum += values[usize::from(leaf)]);
+                }
+            }
+            Shape::Large(steps) => {
+                let reached = walk(steps, bytes);
+                for &Leaves { class, start } in leaves {
+                    sums[class]
+                        .0
+                        .iter_mut()
+                        .zip(&reached)
+                        .for_each(|(sum, &leaf)| *sum += self.values[start + leaf as usize]);
+                }
+            }
+        }
+    }
+}
+
+impl Column {
+    #[inline(always)]
+    fn rank(&self, values: &Block<f32>, bytes: &mut Block<u8>) {
+        const LANES: usize = 64;
+        let missing = if self.missing_left { f32::NAN } else { f32::INFINITY };
+        for (values, bytes) in values.0.as_chunks::<LANES>().0.iter().zip(bytes.0.as_chunks_mut::<LANES>().0) {
+            let (mut filled, mut reached) = ([0.0; LANES], [0_u32; LANES]);
+            for lane in 0..LANES {
+                filled[lane] = if values[lane].is_nan() { missing } else { values[lane] };
+            }
+            for &threshold in &self.thresholds {
+                for lane in 0..LANES {
+                    reached[lane] += u32::from(filled[lane] >= threshold);
+                }
+            }
+            for lane in 0..LANES {
+                bytes[lane] = reached[lane] as u8;
+            }
+        }
+    }
+}
+
+impl Shape {
+    fn of(tree: &Tree, locate: impl Fn(&Node) -> (u32, u8)) -> Self {
+        if tree.values[0].len() <= SMALL {
+            let test = |node: &Node| {
+                let (column, bin) = locate(node);
+                Test { column, bin, from: node.leaf as u8, to: tree.nodes[node.right as usize].leaf as u8 }
+            };
+            return Self::Small(tree.nodes.iter().filter(|node| !node.is_leaf()).map(test).collect());
+        }
+        let step = |(node, place): (&Node, u32)| {
+            let ((column, bin), next) =
+                if node.is_leaf() { ((0, 0), [place; 2]) } else { (locate(node), [place + 1, node.right]) };
+            Step { column, bin, next, leaf: node.leaf }
+        };
+        Self::Large(tree.nodes.iter().zip(0..).map(step).collect())
+    }
+}
+
+/// A row stands at the leftmost leaf below the node that it has reached. Parents come first, so just
+/// the rows that have reached a node stand at its leftmost leaf when it is tested.
+#[inline(always)]
+fn sweep(tests: &[Test], bytes: &[Block<u8>]) -> Block<u8> {
+    let mut leaves = Block([0; BLOCK]);
+    for &Test { column, bin, from, to } in tests {
+        for (leaf, &byte) in leaves.0.iter_mut().zip(&bytes[column as usize].0) {
+            *leaf = if (*leaf == from) & (byte > bin) { to } else { *leaf };
+        }
+    }
+    leaves
+}
+
+#[inline(always)]
+fn walk(steps: &[Step], bytes: &[Block<u8>]) -> [u32; BLOCK] {
+    let mut reached = [0; BLOCK];
+    for (group, places) in reached.as_chunks_mut::<ABREAST>().0.iter_mut().enumerate() {
+        let mut moved = true;
+        while std::mem::take(&mut moved) {
+            for (row, place) in places.iter_mut().enumerate() {
+                let step = &steps[*place as usize];
+                let next = step.next[usize::from(bytes[step.column as usize].0[group * ABREAST + row] > step.bin)];
+                moved |= std::mem::replace(place, next) != next;
+            }
+        }
+    }
+    reached.map(|place| steps[place as usize].leaf)
+}

@@ -1,0 +1,61 @@
+//! The lake's tables that a query's flows come from.
+
+use std::collections::BTreeSet;
+
+use datafusion::arrow::datatypes::Schema;
+use datafusion::datasource::source_as_provider;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use flowsieve_udfs::context::NEEDS;
+use serde_json::{Map, Value, json};
+
+use crate::error::{Error, Result};
+use crate::lake::manifest::Table;
+use crate::lake::provider::Files;
+
+/// A schema and a table.
+pub type Name = (String, String);
+
+/// The argument `history`: the tables whose times and addresses `plan` passes on unchanged.
+pub fn history(plan: &LogicalPlan) -> Map<String, Value> {
+    Map::from_iter([("history".to_owned(), json!(tables(plan)))])
+}
+
+fn tables(plan: &LogicalPlan) -> BTreeSet<Name> {
+    let [times, sources, destinations] =
+        NEEDS.map(|name| origins(plan, plan.schema().index_of_column_by_name(None, name)?, name));
+    times.filter(|times| sources.as_ref() == Some(times) && destinations.as_ref() == Some(times)).unwrap_or_default()
+}
+
+/// The tables whose column `name` the plan's column at `index` copies. `None` if any of its rows are not from the lake.
+fn origins(plan: &LogicalPlan, index: usize, name: &str) -> Option<BTreeSet<Name>> {
+    let follow = |input: &LogicalPlan, column| origins(input, input.schema().maybe_index_of_column(column)?, name);
+    match plan {
+        LogicalPlan::TableScan(scan) => {
+            let provider = source_as_provider(&scan.source).ok()?;
+            let table = provider.downcast_ref::<Files>()?.name.clone()?;
+            (plan.schema().field(index).name() == name).then(|| [table].into())
+        }
+        LogicalPlan::Projection(projection) => match projection.expr[index].clone().unalias() {
+            Expr::Column(column) => follow(&projection.input, &column),
+            _ => None,
+        },
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
+            let each = plan.inputs().into_iter().map(|input| origins(input, index, name));
+            Some(each.collect::<Option<Vec<_>>>()?.into_iter().flatten().collect())
+        }
+        _ => {
+            let column = plan.schema().qualified_field(index).into();
+            plan.inputs().into_iter().find_map(|input| follow(input, &column))
+        }
+    }
+}
+
+/// Without their sensor, rows would find none of their history.
+pub fn check_sensor(inputs: &[String], history: &Table, rows: &Schema) -> Result<()> {
+    let is_needed =
+        inputs.iter().any(|input| input == "sensor") && history.columns.iter().any(|column| column.name == "sensor");
+    if is_needed && rows.index_of("sensor").is_err() {
+        return Err(Error::Data("the model needs the column `sensor` to find these rows' host context".to_owned()));
+    }
+    Ok(())
+}

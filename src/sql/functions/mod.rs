@@ -1,0 +1,68 @@
+//! The functions over tables that need the lake's models.
+
+mod lineage;
+mod predict;
+mod shap;
+
+use std::sync::Arc;
+
+use datafusion::arrow::array::RecordBatch;
+use datafusion::common::exec_datafusion_err;
+use datafusion::error::DataFusionError;
+use flowsieve_udfs::context::{Contexts, Part, Stream};
+use flowsieve_udfs::spool::{Batches, Spool};
+use flowsieve_udfs::table::Function;
+use serde_json::{Map, Value};
+
+use super::{Scope, Session};
+use crate::error::Result;
+use crate::lake::Lake;
+use crate::lake::manifest::PUBLIC;
+use crate::scoring::explainers::DETECTOR;
+use crate::scoring::history;
+
+pub const FUNCTIONS: &[Function] = &[predict::FUNCTION, shap::FUNCTION];
+
+/// The commit that a session sees.
+pub struct Surroundings {
+    pub lake: Lake,
+    /// The schema of a model that goes by its bare name.
+    pub home: Option<String>,
+}
+
+/// The model that a call names.
+pub fn model_of(function: &str, arguments: &Map<String, Value>) -> Option<String> {
+    let given = arguments.get("model").and_then(Value::as_str);
+    given.or((function == predict::FUNCTION.doc.name).then_some(DETECTOR)).map(str::to_owned)
+}
+
+impl Surroundings {
+    fn of(input: &Spool) -> Result<Arc<Self>> {
+        let found = input.task().session_config().get_extension::<Self>();
+        Ok(found.ok_or_else(|| exec_datafusion_err!("this query has no lake to find a model in"))?)
+    }
+
+    /// The contexts of the input's rows: among the lake's tables `from`, or else among themselves.
+    fn contexts(&self, inputs: &[String], input: &Spool, from: &[lineage::Name]) -> Result<Contexts> {
+        let mut stream = Stream::new(inputs, input.task());
+        let part = if from.is_empty() { Part::Both } else { Part::Asking };
+        input.batches().try_for_each(|batch| stream.add(&batch?, part))?;
+        let (session, days) = (Session::new(&self.lake, Scope::Pipeline(PUBLIC))?, stream.days());
+        for table in from.iter().filter_map(|(schema, name)| self.lake.manifest.table(schema, name)) {
+            lineage::check_sensor(inputs, table, input.schema())?;
+            let near = table.part(|partition| {
+                partition.is_mixed() || partition.date.is_some_and(|date| days.contains(&date.to_epoch_days().into()))
+            });
+            history::add(&mut stream, &session, &self.lake.store, &near, Part::History)?;
+        }
+        Ok(stream.finish()?)
+    }
+}
+
+fn rows_of(input: &Spool) -> impl Iterator<Item = Result<RecordBatch>> + Send + use<> {
+    input.batches().map(|batch| Ok(batch?))
+}
+
+fn batches(rows: impl Iterator<Item = Result<RecordBatch>> + Send + 'static) -> Batches {
+    Box::new(rows.map(|batch| batch.map_err(DataFusionError::from)))
+}
