@@ -36,7 +36,7 @@ lint: native tools
 bench: build
 	@test -d "$(FLOWSIEVE_DATA)" || { echo "set FLOWSIEVE_DATA to the folder of data sets; see docs/figures.md"; exit 2; }
 	$(call venv,benches/requirements.txt,$(PEERS))
-	cargo bench --locked --bench gated_cnn --no-run
+	cargo bench --locked --bench gated_cnn --bench forest --no-run
 	$(PEERS)/bin/python benches/compare.py "$(FLOWSIEVE_DATA)" $(CASES)
 
 docs: build

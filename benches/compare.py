@@ -6,6 +6,7 @@ Our commands are timed whole, start-up included; the peers' start-up is not coun
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -25,6 +26,7 @@ class Timing(NamedTuple):
     step: str
     seconds: float
     peak_mib: int | None = None
+    how: str = ""
 
 
 def json_lines(*command: str | Path) -> list[dict[str, Any]]:
@@ -32,11 +34,13 @@ def json_lines(*command: str | Path) -> list[dict[str, Any]]:
     return [json.loads(line) for line in done.stdout.splitlines()]
 
 
-def command(*arguments: str) -> Timing:
-    """The best of three runs, each in an empty folder."""
+def command(*arguments: str, lake: Path | None = None) -> Timing:
+    """The best of three runs, each in a folder that is empty but for a copy of `lake`."""
     runs = []
     for _ in range(3):
         with tempfile.TemporaryDirectory() as folder:
+            if lake:
+                shutil.copytree(lake, Path(folder) / "lake", copy_function=os.link)
             start = time.perf_counter()
             process = subprocess.Popen([BINARY, *arguments], cwd=folder, stdout=subprocess.DEVNULL)
             _, status, usage = os.wait4(process.pid, 0)
@@ -79,7 +83,54 @@ def gated_cnn(inputs: Path) -> Iterator[Timing]:
         yield Timing(line["step"], line["seconds"])
 
 
-CASES = {case.__name__: case for case in (csv, pcap, zeek_tsv, zeek_json, smote, knn, gated_cnn)}
+def run(*arguments: str | Path) -> None:
+    subprocess.run([BINARY, *arguments], check=True, stdout=subprocess.DEVNULL, env={"FLOWSIEVE_LOG": "error"})
+
+
+def trained(inputs: Path, name: str, model: str) -> Path:
+    """Writes NAME.parquet and NAME-MODEL.safetensors, which the peers read too. Returns the lake that holds both.
+
+    `flows` is flows.csv, for a model without host context. `hosts` is simulated, for a model with it.
+    """
+    lake, source = inputs / f"lake-{name}", inputs / ("flows.csv" if name == "flows" else "simulated.parquet")
+    if not source.exists():
+        run("simulate", "--flows", str(int(1e6 * float(SCALE))), "--seed", SEED, "--output", source)
+    # A forest of 16 classes takes minutes to grow on more.
+    sample = 20_000 if model == "random_forest" else 100_000
+    settings = {"data": source, "model": model, "detector.train_rows": sample, "detector.context": str(name == "hosts").lower()}
+    run("run", "table", "--lake", lake, "--until", "detector", *(f"--set={key}={value}" for key, value in settings.items()))
+    run("models", "export", "detector", inputs / f"{name}-{model}.safetensors", "--lake", lake)
+    if not (inputs / f"{name}.parquet").exists():
+        rows = "SELECT * EXCLUDE (row_id, source_file, sensor) FROM raw ORDER BY row_id"
+        run("sql", f"COPY ({rows}) TO '{inputs}/{name}.parquet'", "--lake", lake)
+    return lake
+
+
+def forest(inputs: Path) -> Iterator[Timing]:
+    for model in ("xgboost", "sieve", "random_forest"):
+        trained(inputs, "flows", model)
+        files = [inputs / name for name in (f"flows-{model}.safetensors", "flows.parquet", f"flows-{model}.f32")]
+        yield Timing(f"of {model}", json_lines("cargo", "bench", "-q", "--bench", "forest", "--", *files)[0]["seconds"])
+
+
+def sieve_on(inputs: Path, name: str) -> Iterator[Timing]:
+    lake, rows = trained(inputs, name, "sieve"), f"{inputs}/{name}.parquet"
+    # The peer compares its verdicts with this file's.
+    yield command("score", f"{inputs}/{name}-sieve.safetensors", rows, "-o", f"{inputs}/{name}-scored.parquet")._replace(how="score")
+    yield command("sql", f"COPY (SELECT * FROM predict('{rows}')) TO 'out.parquet'", "--lake", str(lake))._replace(how="predict")
+    (inputs / "stage.yaml").write_text("stages: { scored: { score: { on: table.raw, model: table.detector } } }")
+    yield command("run", f"{inputs}/stage.yaml", lake=lake)._replace(how="stage")
+
+
+def sieve(inputs: Path) -> Iterator[Timing]:
+    return sieve_on(inputs, "flows")
+
+
+def sieve_context(inputs: Path) -> Iterator[Timing]:
+    return sieve_on(inputs, "hosts")
+
+
+CASES = {case.__name__: case for case in (csv, pcap, zeek_tsv, zeek_json, smote, knn, gated_cnn, forest, sieve, sieve_context)}
 
 
 def main() -> None:
@@ -90,10 +141,10 @@ def main() -> None:
     for name in sys.argv[2:] or CASES:
         ours = list(CASES[name](inputs))
         peers = json_lines(sys.executable, HERE / "speed.py", inputs, name)
-        for step, seconds, peak_mib in ours:
+        for step, seconds, peak_mib, how in ours:
             peer = max((peer for peer in peers if step in peer["peer"]), key=lambda peer: peer["per_second"])
             memory = f"{peak_mib} MiB" if peak_mib else ""
-            cells = [f"{name} {step}".strip(), f"{seconds:.2f} s", memory, peer["peer"], f"{peer['seconds']:.2f} s"]
+            cells = [f"{name} {step}{how}".strip(), f"{seconds:.2f} s", memory, peer["peer"], f"{peer['seconds']:.2f} s"]
             print("|", " | ".join(cells), f"| {peer['seconds'] / seconds:.1f}× |", flush=True)
 
 

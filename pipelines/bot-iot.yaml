@@ -18,7 +18,20 @@ stages:
       seed: ${seed}
       shared_with: ${shared_with}
       settings:
-        sieve: { novel_as: likeliest_attack }
+        # Chosen on validation rows. Exact durations tell these floods apart, which takes deep trees and fine bins.
+        sieve:
+          novel_as: likeliest_attack
+          false_alarms: 0.02
+          novelty_share: 0.05
+          class_weights: 0.25
+          weigh_copies: false
+          bins: 4096
+          depth: 14
+          leaf_weight: 0.1
+          feature_share: 1
+          learning_rate: 0.4
+          rounds: 200
+          patience: 20
   scored:
     score: { on: flows, model: detector }
   metrics:

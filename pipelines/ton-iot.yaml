@@ -18,7 +18,17 @@ stages:
       seed: ${seed}
       shared_with: ${shared_with}
       settings:
-        sieve: { novel_as: likeliest_attack }
+        # Chosen on validation rows.
+        sieve:
+          novel_as: likeliest_attack
+          false_alarms: 0.003
+          novelty_share: 0.1
+          class_weights: 0.25
+          bins: 8192
+          depth: 6
+          learning_rate: 0.15
+          rounds: 300
+          patience: 20
   scored:
     score: { on: flows, model: detector }
   metrics:

@@ -6,11 +6,19 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BINARY = os.environ.get("FLOWSIEVE_BINARY", str(ROOT / "target/release/flowsieve"))
+KINDS = ["sieve", "novelty", "gated_cnn", "xgboost", "random_forest"]
+QUICK = {"detector.settings.gated_cnn.epochs": 12, "detector.settings.gated_cnn.precision": "f32"}
+
+
+def assert_same_verdicts(ours, expected):
+    assert ours.predicted.tolist() == expected.predicted.tolist()
+    np.testing.assert_allclose(ours[["confidence", "attack_score"]], expected[["confidence", "attack_score"]], atol=1e-4)
 
 
 def program(name):

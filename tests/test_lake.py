@@ -150,6 +150,6 @@ def test_a_pipeline_reads_and_keeps_its_lake_in_a_bucket(flowsieve, flows):
     metered = flowsieve("sql", "SELECT src_packets + dst_packets AS n FROM t", "--format", "csv", env=env).stdout
     server.stop()
     assert metered.split() == ["n", "10"]
-    assert [run.count(" cached ") for run in runs] == [0, 5] and not (flowsieve.folder / "lake").exists()
+    assert [run.count(" cached ") for run in runs] == [0, 6] and not (flowsieve.folder / "lake").exists()
     flowsieve.run("table", data=flows)
     assert remote == flowsieve("sql", query).stdout

@@ -180,7 +180,7 @@ def test_a_mistake_in_a_layout_is_named(flowsieve, layout, message):
 def test_mixed_layouts_train_on_their_shared_columns(flowsieve):
     common = {
         "flow_duration": 1,
-        "flow_iat_mean": np.arange(200),
+        "flow_iat_mean": np.arange(200) / 2,
         "fwd_iat_mean": 1,
         "label": ["BENIGN", "DoS", "DoS - Attempted", "DoS"] * 50,
     }

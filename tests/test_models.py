@@ -1,24 +1,19 @@
-"""What holds for every kind of model, and the metrics against scikit-learn."""
+"""Training, bundles and features, and the metrics against scikit-learn."""
 
 import io
-import json
-import struct
 
 import numpy as np
 import pandas as pd
 import pytest
-import xgboost
-from conftest import Flowsieve
+from conftest import QUICK, Flowsieve, assert_same_verdicts
 from sklearn import metrics
 from sklearn.ensemble import RandomForestClassifier
 
-QUICK = {"detector.settings.gated_cnn.epochs": 12, "detector.settings.gated_cnn.precision": "f32"}
-VERDICT = ["predicted", "confidence", "attack_score"]
 PIPELINE = """
 stages:
   raw: { ingest: { from: FLOWS } }
   flows: { sql: "SELECT * FROM stratified_split(raw)" }
-  detector: { train: { on: flows } }
+  detector: { train: { on: flows, model: xgboost } }
   scored: { score: { on: flows, model: detector } }
 """
 
@@ -34,17 +29,6 @@ def trained(request, tmp_path_factory, flows):
 def score(flowsieve, rows, *options, model="detector"):
     rows.to_csv(flowsieve.folder / "new.csv", index=False)
     return pd.read_csv(io.StringIO(flowsieve("score", model, "new.csv", *options).stdout))
-
-
-def assert_same_verdicts(ours, expected):
-    assert ours.predicted.tolist() == expected.predicted.tolist()
-    np.testing.assert_allclose(ours[VERDICT[1:]], expected[VERDICT[1:]], atol=1e-4)
-
-
-def read_bundle(path):
-    content = path.read_bytes()
-    (length,) = struct.unpack("<Q", content[:8])
-    return json.loads(content[8 : 8 + length]), content[8 + length :]
 
 
 def test_it_learns_about_as_well_as_scikit_learns_forest(trained):
@@ -110,7 +94,7 @@ def test_metrics_are_scikit_learns(trained):
         for average in ("macro", "weighted"):
             scores = metrics.precision_recall_fscore_support(y, predicted, average=average, zero_division=0)
             expected |= {f"{average}_{name}": value for name, value in zip(("precision", "recall", "f1"), scores, strict=False)}
-        ours = table[table.split == split]
+        ours = table[(table.split == split) & ~table.metric.str.startswith("unrepeated_")]
         assert ours[ours["class"].isna()].set_index("metric").value.to_dict() == pytest.approx(expected, abs=1e-9)
 
         by_class = ours[ours["class"].notna() & ours.predicted.isna()].pivot(index="class", columns="metric", values="value")
@@ -121,21 +105,6 @@ def test_metrics_are_scikit_learns(trained):
         confusion = ours[ours.metric == "confusion"].pivot(index="class", columns="predicted", values="value")
         confusion = confusion.reindex(columns=confusion.index).fillna(0)
         np.testing.assert_array_equal(confusion, metrics.confusion_matrix(y, predicted))
-
-
-def test_xgboost_itself_gives_our_scores(flowsieve, flows):
-    flowsieve.run("table", data=flows, model="xgboost")
-    flowsieve("models", "export", "detector", "m.safetensors")
-    header, trees = read_bundle(flowsieve.folder / "m.safetensors")
-    card, rows = json.loads(header["__metadata__"]["flowsieve"]), flowsieve.frame("SELECT * FROM scored")
-
-    def encode(name, code):
-        return rows[name] if code == "raw" else rows[name].map({value: i for i, value in enumerate(code["ordinal"])})
-
-    x = np.column_stack([encode(**feature) for feature in card["encoder"]["features"]])
-    odds = np.exp(xgboost.Booster(model_file=bytearray(trees)).inplace_predict(x, predict_type="margin") / card["temperature"])
-    benign = [name for name, _ in card["classes"]].index("benign")
-    np.testing.assert_allclose(rows.attack_score, 1 - odds[:, benign] / odds.sum(1), atol=1e-5)
 
 
 @pytest.mark.parametrize(("setting", "width"), [("preset=paper", 128), ("width=8", 8), ("square=true", 16)])
@@ -204,7 +173,7 @@ def test_a_file_may_lack_only_what_a_training_file_lacked(flowsieve, flows):
     flowsieve.write("in/less.csv", rows[3000:].drop(columns="duration").to_csv(index=False))
     flowsieve.write("p.yaml", "stages: {raw: {ingest: {from: in}}, scored: {score: {on: raw, model: table.detector}}}")
     assert "less.csv: the model needs the column `duration`" in flowsieve("run", "p.yaml", exit=4).stderr
-    flowsieve.run("table", data="in")
+    flowsieve.run("table", data="in", model="xgboost")
     expected = flowsieve.frame("SELECT * FROM table.scored WHERE source_file = 'in/less.csv' ORDER BY row_id")
     assert_same_verdicts(score(flowsieve, rows[3000:].drop(columns="duration")), expected)
     assert "one of the files to score" in flowsieve("score", "detector", "new.csv", "-o", "new.csv", exit=2).stderr
@@ -213,7 +182,7 @@ def test_a_file_may_lack_only_what_a_training_file_lacked(flowsieve, flows):
 def test_an_index_an_address_and_a_second_label_are_no_features(flowsieve, flows):
     rows = pd.read_csv(flows).sort_values("label", ignore_index=True).sample(frac=1, random_state=0)
     rows.assign(Peer=rows.src_ip, Label_encoded=rows.label.factorize()[0]).to_parquet(flowsieve.folder / "t.parquet")
-    flowsieve.run("table", data="t.parquet")
+    flowsieve.run("table", data="t.parquet", model="xgboost")
     assert set(flowsieve.json("models", "show", "detector")["features"]) < set(rows.columns)
 
 

@@ -129,7 +129,7 @@ stages:
         ("bad.yaml", 8, "did you mean `raw`?"),
         ("bad.yaml", 9, "unknown argument `rowz`"),
         ("bad.yaml", 10, "did you mean `train`?"),
-        ("bad.yaml", 13, "no column `label`"),
+        ("bad.yaml", 13, "no column `split`"),
         ("bad.yaml", 14, "did you mean `gated_cnn`?"),
         ("bad.yaml", 15, "at most 30"),
         ("bad.yaml", 17, "did you mean `seed`?"),

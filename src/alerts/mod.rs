@@ -22,7 +22,7 @@ use crate::error::Result;
 use crate::lake::Lake;
 use crate::lake::manifest::Table;
 use crate::lake::system::{self, timestamp};
-use crate::scoring::explainers::{Explainers, Share};
+use crate::scoring::detectors::{Detectors, Share};
 use crate::sql::Session;
 
 /// The columns of a scored table without which there are no alerts.
@@ -113,7 +113,7 @@ impl Grouping<'_> {
     fn explain(&self, alerts: &mut [Alert]) -> Result<()> {
         let examples: BTreeMap<u64, usize> =
             alerts.iter().enumerate().map(|(index, alert)| (alert.example, index)).collect();
-        let (explainers, mut end) = (Explainers::new(self.lake, Some(self.home)), 0);
+        let (detectors, mut end) = (Detectors::new(self.lake, Some(self.home)), 0);
         for file in &self.scored.files {
             let mut first = end;
             end += file.rows;
@@ -125,7 +125,7 @@ impl Grouping<'_> {
                 let batch = batch?;
                 let here: Vec<(&u64, &usize)> = examples.range(first..first + batch.num_rows() as u64).collect();
                 let picked: UInt32Array = here.iter().map(|(position, _)| (**position - first) as u32).collect();
-                for Share { detector, rows, places } in explainers.divide(&take_record_batch(&batch, &picked)?)? {
+                for Share { detector, rows, places } in detectors.divide(&take_record_batch(&batch, &picked)?)? {
                     let ids = rows.column_by_name("row_id").map(|ids| text(ids)).transpose()?;
                     let mut ids = ids.iter().flatten();
                     for (place, reasons) in places.into_iter().zip(reasons::reasons(&detector, &rows)?) {

@@ -1,5 +1,7 @@
 use std::path::{Path, PathBuf};
 
+use datafusion::arrow::array::RecordBatch;
+use datafusion::arrow::datatypes::Schema;
 use flowsieve_udfs::context::{Part, Stream};
 use serde_json::json;
 
@@ -7,9 +9,10 @@ use super::Common;
 use super::ingest::{add_to, exit, table_name, warn_if_hiding};
 use super::output::{Format, count, print, print_rows, save_rows};
 use crate::error::{Error, Exit, Result};
+use crate::ingest::direct::{self, Direct};
 use crate::ingest::{Options, Request};
 use crate::lake::Lake;
-use crate::lake::manifest::{PUBLIC, Recipe, Table, digest};
+use crate::lake::manifest::{PUBLIC, Recipe, Stamp, digest};
 use crate::models::bundle::Bundle;
 use crate::models::detector::{Detector, scored_schema};
 use crate::pipeline::new_run_id;
@@ -20,6 +23,8 @@ use crate::stages::Job;
 
 /// The table that the files are read into, in a lake that is then thrown away.
 const INPUT: &str = "input";
+
+type Rows<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
 
 #[derive(clap::Args)]
 pub struct Score {
@@ -75,49 +80,67 @@ impl Score {
     }
 
     fn emit(&self, common: &Common, detector: Detector, request: &Request) -> Result<Exit> {
+        if let Some(input) = direct::only_parquet(request)? {
+            let file = Direct::open(&input, request.options)?;
+            detector.deriver.check(file.schema()?.as_ref()).map_err(|cause| input.error(cause))?;
+            self.refuse_overwriting([&input.stamp].into_iter())?;
+            self.write(common, detector, file.schema()?.as_ref(), |only| Ok(Box::new(file.rows(only.is_none())?)))?;
+            return Ok(Exit::Done);
+        }
         let spill = &resources::get().temp_dir;
         let folder = tempfile::tempdir_in(spill).map_err(Error::io(spill.display()))?;
         let mut lake = Lake::open(&folder.path().to_string_lossy())?;
         let (table, report) = add_to(&mut lake, INPUT, request, |columns| detector.deriver.check(columns))?;
-        let mut read = table.ledger.sources.iter().flat_map(|source| &source.stamps);
-        if let Some(output) = self.output.as_ref().and_then(|output| output.canonicalize().ok())
-            && read.any(|stamp| output == Path::new(&stamp.location))
-        {
-            return Err(Error::Usage(format!(
-                "--output {} is one of the files to score; name another",
-                output.display()
-            )));
-        }
+        self.refuse_overwriting(table.ledger.sources.iter().flat_map(|source| &source.stamps))?;
         let session = Session::new(&lake, Scope::Pipeline(PUBLIC))?;
         // A file of several dates has been split, and is put back in its order.
         let is_split = table.files.windows(2).any(|pair| pair[0].origin == pair[1].origin);
-        let read = |table: &Table| -> Result<Box<dyn Iterator<Item = _> + Send>> {
+        self.write(common, detector, &table.schema(), |only| {
+            let table = table.with_columns(|name| only.is_none_or(|only| only.iter().any(|column| column == name)));
             let columns: Vec<String> = table.columns.iter().map(|column| quoted(&column.name)).collect();
             Ok(match is_split {
                 true => {
                     Box::new(session.query(&format!("SELECT {} FROM {INPUT} ORDER BY row_id", columns.join(", ")))?)
                 }
-                false => Box::new(session.scan(&lake.store, table)?),
+                false => Box::new(session.scan(&lake.store, &table)?),
             })
-        };
+        })?;
+        Ok(exit(&report))
+    }
+
+    fn refuse_overwriting<'a>(&self, mut read: impl Iterator<Item = &'a Stamp>) -> Result<()> {
+        match self.output.as_ref().and_then(|output| output.canonicalize().ok()) {
+            Some(output) if read.any(|stamp| output == Path::new(&stamp.location)) => {
+                Err(Error::Usage(format!("--output {} is one of the files to score; name another", output.display())))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// `read` gives the rows, always in one order; where it is given columns, it may leave the others out.
+    fn write<'a>(
+        &self,
+        common: &Common,
+        detector: Detector,
+        columns: &Schema,
+        read: impl Fn(Option<&[String]>) -> Result<Rows<'a>>,
+    ) -> Result<()> {
         let contexts = |inputs: &Vec<String>| -> Result<_> {
-            let mut stream = Stream::new(inputs, &session.context.task_ctx());
-            for batch in read(&table.with_columns(|name| inputs.iter().any(|input| input == name)))? {
+            let mut stream = Stream::new(inputs, &Session::empty()?.context.task_ctx());
+            for batch in read(Some(inputs))? {
                 stream.add(&batch?, Part::Both)?;
             }
             Ok(stream.finish()?)
         };
         let mut contexts = detector.deriver.context.as_ref().map(contexts).transpose()?;
-        let (schema, scorer) = (scored_schema(&table.schema()), Scorer::new(detector, Some(&new_run_id())));
-        let scored = scorer.score_all(read(&table)?, contexts.as_mut());
-        match &self.output {
-            Some(path) => {
-                save_rows(path, &schema, scored)?;
-                announce(common, table.rows(), "output", &path.display().to_string())?;
-            }
-            None => print_rows(if common.json { Format::Json } else { Format::Csv }, &schema, scored)?,
-        }
-        Ok(exit(&report))
+        let (schema, scorer, mut rows) = (scored_schema(columns), Scorer::new(detector, Some(&new_run_id())), 0);
+        let scored = scorer.score_all(read(None)?, contexts.as_mut());
+        let scored = scored.inspect(|batch| rows += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64));
+        let Some(path) = &self.output else {
+            return print_rows(if common.json { Format::Json } else { Format::Csv }, &schema, scored);
+        };
+        save_rows(path, &schema, scored)?;
+        announce(common, rows, "output", &path.display().to_string())
     }
 }
 

@@ -3,14 +3,11 @@
 use std::borrow::Cow;
 use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
-use std::sync::Arc;
-
-use flowsieve_udfs::kernels::columns::text;
-use indexmap::IndexSet;
 
 use super::derive::Deriver;
 use super::encoder::Encoder;
 use super::matrix::Matrix;
+use super::origins::Origins;
 use super::selection::Selection;
 use crate::error::{Error, Result};
 use crate::{parallel, resources};
@@ -21,36 +18,10 @@ pub struct Dataset {
     pub labels: Vec<u32>,
     /// How many equal rows each stands for.
     pub copies: Vec<u32>,
-    pub hosts: Option<Hosts>,
+    /// Known only where training needs them.
+    pub origins: Origins,
     shard_rows: usize,
     storage: Storage,
-}
-
-/// The host behind each row.
-pub struct Hosts {
-    pub names: Arc<IndexSet<String>>,
-    pub of_row: Vec<Option<u32>>,
-}
-
-impl Hosts {
-    /// The sources; or in the log of a single device or two, their peers.
-    pub fn of(rows: &Selection) -> Result<Option<Self>> {
-        const SEVERAL: usize = 3;
-        for column in ["src_ip", "dst_ip"] {
-            let (mut names, mut of_row) = (IndexSet::new(), vec![None; rows.labels.len()]);
-            for part in rows.batches() {
-                let (batch, ranks) = part?;
-                let Some(hosts) = batch.column_by_name(column) else { break };
-                for (host, rank) in text(hosts)?.iter().zip(ranks) {
-                    of_row[rank as usize] = host.map(|host| names.insert_full(host.to_owned()).0 as u32);
-                }
-            }
-            if names.len() >= SEVERAL {
-                return Ok(Some(Self { names: Arc::new(names), of_row }));
-            }
-        }
-        Ok(None)
-    }
 }
 
 enum Storage {
@@ -75,7 +46,7 @@ impl Dataset {
             shard_rows: labels.len().max(1),
             copies: vec![1; labels.len()],
             labels,
-            hosts: None,
+            origins: Origins::default(),
             storage: Storage::Held(rows),
         }
     }
@@ -84,11 +55,9 @@ impl Dataset {
     pub fn part(&self, keep: impl Fn(usize) -> bool) -> Result<Self> {
         let (rows, labels) = self.shard(0)?;
         let kept = || (0..labels.len()).filter(|&row| keep(row));
-        let hosts =
-            |all: &Hosts| Hosts { names: all.names.clone(), of_row: kept().map(|row| all.of_row[row]).collect() };
         Ok(Self {
             copies: kept().map(|row| self.copies[row]).collect(),
-            hosts: self.hosts.as_ref().map(hosts),
+            origins: self.origins.take(kept()),
             ..Self::held(rows.take(kept()), kept().map(|row| labels[row]).collect())
         })
     }
@@ -133,7 +102,7 @@ impl Dataset {
             width,
             labels: rows.labels.clone(),
             copies: rows.copies.clone(),
-            hosts: None,
+            origins: Origins::default(),
             shard_rows,
             storage: Storage::Spilled(files),
         })

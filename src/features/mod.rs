@@ -5,6 +5,7 @@ pub mod derive;
 pub mod encoder;
 pub mod fit;
 pub mod matrix;
+pub mod origins;
 pub mod scaling;
 pub mod selection;
 pub mod shared;

@@ -1,6 +1,7 @@
 //! Files to a table of the lake: only what is new, with every record accounted for.
 
 pub mod capture;
+pub mod direct;
 mod file;
 mod find;
 mod guard;

@@ -30,6 +30,8 @@ use crate::lake::row_groups;
 use crate::lake::system::timestamp;
 use crate::{parallel, resources};
 
+pub const MAGIC: &[u8] = b"PAR1";
+
 pub struct ParquetTable<'a> {
     input: &'a Input,
     path: PathBuf,
@@ -111,6 +113,17 @@ impl<'a> ParquetTable<'a> {
         Ok(self.convert(&empty, 0, &Origin::default(), &mut Parsed::default())?.schema())
     }
 
+    /// The file's own columns, for [`Self::convert`].
+    pub fn batches(&self) -> Result<impl Iterator<Item = Result<RecordBatch>> + Send> {
+        let file = File::open(&self.path).map_err(|error| self.input.error(error))?;
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
+        let mut reader =
+            decoding(self.input, || builder.with_batch_size(8192).build().map_err(|error| self.input.error(error)))?;
+        Ok(std::iter::from_fn(move || {
+            decoding(self.input, || reader.next().transpose().map_err(|error| self.input.error(error))).transpose()
+        }))
+    }
+
     pub fn read<U: Send>(
         &self,
         origin: &Origin,
@@ -119,15 +132,8 @@ impl<'a> ParquetTable<'a> {
         map: impl Fn(Parsed) -> Result<U> + Sync,
         sink: impl FnMut(U) -> Result<()> + Send,
     ) -> Result<Content> {
-        let file = File::open(&self.path).map_err(|error| self.input.error(error))?;
-        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(file, self.metadata.clone());
-        let mut reader =
-            decoding(self.input, || builder.with_batch_size(8192).build().map_err(|error| self.input.error(error)))?;
-        let batches = std::iter::from_fn(|| {
-            decoding(self.input, || reader.next().transpose().map_err(|error| self.input.error(error))).transpose()
-        });
         let mut rows = 0;
-        let runs = row_groups::gather(batches).map(|run| {
+        let runs = row_groups::gather(self.batches()?).map(|run| {
             let (run, first) = (run?, rows);
             rows += run.iter().map(|batch| batch.num_rows() as u64).sum::<u64>();
             Ok((first, run))
@@ -147,7 +153,7 @@ impl<'a> ParquetTable<'a> {
         Ok(whole.content())
     }
 
-    fn convert(
+    pub fn convert(
         &self,
         batch: &RecordBatch,
         rows_before: u64,

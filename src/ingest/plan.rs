@@ -63,11 +63,19 @@ impl Digests {
     }
 }
 
+impl Request<'_> {
+    /// Its files, but for those in the folder `lake`.
+    pub(super) fn inputs(&self, lake: Option<&std::path::Path>) -> Result<Vec<Input>> {
+        self.options.check().map_err(|(_, cause)| Error::Usage(cause))?;
+        let mut inputs = find::find(self.paths, self.only, lake)?;
+        find::name_sensors(&mut inputs, self.options)?;
+        Ok(inputs)
+    }
+}
+
 impl Plan {
     pub fn new(lake: &Lake, before: Option<&Table>, request: &Request) -> Result<Self> {
-        request.options.check().map_err(|(_, cause)| Error::Usage(cause))?;
-        let mut inputs = find::find(request.paths, request.only, lake.store.folder())?;
-        find::name_sensors(&mut inputs, request.options)?;
+        let inputs = request.inputs(lake.store.folder())?;
         let (table, options) = (before.cloned().unwrap_or_default(), request.options.clone());
         let mut plan = Self {
             table,

@@ -9,7 +9,7 @@ use super::Options;
 use super::guard::decoding;
 use super::input::Input;
 use super::layout::{Layout, public};
-use super::parquet::ParquetTable;
+use super::parquet::{MAGIC, ParquetTable};
 use super::shape::Origin;
 use super::text::dialect::{Dialect, Format};
 use super::text::{SAMPLE_BYTES, TextTable};
@@ -60,7 +60,7 @@ impl<'a> Reader<'a> {
     pub fn open(input: &'a Input, options: &'a Options) -> Result<Self> {
         let head = input.head(SAMPLE_BYTES)?;
         let other = match head.trim_ascii_start() {
-            [b'P', b'A', b'R', b'1', ..] => {
+            start if start.starts_with(MAGIC) => {
                 return decoding(input, || ParquetTable::open(input, options).map(Box::new)).map(Self::Parquet);
             }
             [] => "it is empty",

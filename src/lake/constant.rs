@@ -24,7 +24,15 @@ pub fn column(value: &str, rows: usize) -> ArrayRef {
     }
 }
 
+/// The one value of such a column, or of plain text that only repeats it.
 pub fn value(column: &dyn Array) -> Option<&str> {
+    if let Some(text) = column.as_string_opt::<i32>().filter(|text| !text.is_empty() && text.null_count() == 0) {
+        let (offsets, first) = (text.value_offsets(), text.value(0));
+        let bytes = &text.value_data()[offsets[0] as usize..offsets[text.len()] as usize];
+        let repeats = bytes.len() == first.len() * text.len() && bytes.starts_with(&bytes[first.len()..]);
+        return (repeats && offsets.windows(2).all(|pair| (pair[1] - pair[0]) as usize == first.len()))
+            .then_some(first);
+    }
     let values = column.as_dictionary_opt::<Int8Type>().filter(|_| column.null_count() == 0)?.values();
     values.as_string_opt::<i32>().filter(|values| values.len() == 1)?.iter().next()?
 }

@@ -84,8 +84,11 @@ impl TableWriter {
     /// The positions of each partition's rows.
     fn split(&self, batch: &RecordBatch) -> BTreeMap<Partition, Vec<u32>> {
         const DAY: i64 = 86_400_000_000;
-        let sensors = batch.column_by_name("sensor").and_then(|sensors| sensors.as_string_opt::<i32>());
         let only_sensor = batch.column_by_name("sensor").and_then(|sensors| constant::value(sensors));
+        let sensors = batch
+            .column_by_name("sensor")
+            .filter(|_| only_sensor.is_none())
+            .and_then(|sensors| sensors.as_string_opt::<i32>());
         let times = batch
             .column_by_name("ts")
             .filter(|ts| matches!(ts.data_type(), DataType::Timestamp(TimeUnit::Microsecond, _)));

@@ -14,7 +14,7 @@ use tch::Device;
 use super::bundle::{Bundle, Card};
 use super::decision::Verdict;
 use super::explain::{BACKGROUND, Explainer, Explanation};
-use super::{Kind, Model, Shape, Weight};
+use super::{Kind, Model, Shape, matrix};
 use crate::error::{Error, Result};
 use crate::features::derive::Deriver;
 use crate::features::matrix::Matrix;
@@ -56,14 +56,10 @@ pub fn scored_schema(input: &Schema) -> SchemaRef {
 impl Detector {
     pub fn load(Bundle { card, weights }: Bundle, device: Device) -> Result<Self> {
         let shape = Shape { width: card.encoder.width, classes: card.classes.len() };
-        let background = match weights.get(BACKGROUND) {
-            Some(Weight::Floats { values, .. }) => values.clone(),
-            _ => Vec::new(),
-        };
         Ok(Self {
             deriver: card.derivation.compile_for(&card.encoder)?,
             model: Kind::named(&card.kind)?.config(&card.settings)?.load(&weights, shape, device)?,
-            background: Matrix { values: background, width: shape.width },
+            background: matrix(&weights, BACKGROUND).unwrap_or(Matrix { values: Vec::new(), width: shape.width }),
             card,
         })
     }

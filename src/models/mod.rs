@@ -138,19 +138,19 @@ pub enum Weight {
     Bytes(Vec<u8>),
 }
 
-impl Weight {
-    fn of(structure: &impl Serialize) -> Self {
-        Self::Bytes(postcard::to_allocvec(structure).expect("numbers and lists are serialisable"))
+impl From<Matrix> for Weight {
+    fn from(matrix: Matrix) -> Self {
+        Self::Floats { shape: vec![matrix.rows(), matrix.width], values: matrix.values }
     }
 }
 
-/// Reads what [`Weight::of`] wrote.
-fn decode<T: DeserializeOwned>(weights: &Weights, name: &str) -> Result<T> {
-    let decoded = match weights.get(name) {
-        Some(Weight::Bytes(bytes)) => postcard::from_bytes(bytes).ok(),
-        _ => None,
-    };
-    decoded.ok_or_else(|| Error::Data(format!("the model's `{name}` is missing or damaged")))
+fn matrix(weights: &Weights, name: &str) -> Result<Matrix> {
+    match weights.get(name) {
+        Some(Weight::Floats { shape, values }) if shape.len() == 2 && shape[1] > 0 => {
+            Ok(Matrix { values: values.clone(), width: shape[1] })
+        }
+        _ => Err(Error::Data(format!("the model has no matrix `{name}`"))),
+    }
 }
 
 impl Kind {

@@ -31,13 +31,15 @@ pub struct Config {
     /// Each class is weighed by N / (K · its rows), to this power.
     #[schemars(range(min = 0, max = 1))]
     class_weights: f64,
+    /// Weigh a distinct training row by the number of its copies.
+    weigh_copies: bool,
     /// The most rounds of boosting.
     #[schemars(range(min = 1, max = 100_000))]
     rounds: usize,
     /// The rounds without a better validation loss that end it.
     #[schemars(range(min = 1))]
     patience: usize,
-    /// The share of the features that each split chooses from.
+    /// The share of the features that each split chooses from, but at least 8 of them.
     #[schemars(range(min = 0.01, max = 1))]
     feature_share: f64,
     /// The share of each round's correction that is applied.
@@ -62,6 +64,7 @@ impl Default for Config {
             novel_as: NovelAs::Anomaly,
             prototypes: PROTOTYPES,
             class_weights: 0.5,
+            weigh_copies: true,
             rounds: 100,
             patience: 10,
             feature_share: 0.3,
@@ -95,9 +98,15 @@ impl super::Config for Config {
             ("colsample_bynode", feature_share),
             ("min_child_weight", self.leaf_weight),
         ];
-        let growth = Growth { depth: self.depth, bins: self.bins, class_weights: self.class_weights, parameters };
+        let growth = Growth {
+            depth: self.depth,
+            bins: self.bins,
+            class_weights: self.class_weights,
+            weigh_copies: self.weigh_copies,
+            parameters,
+        };
         let mut trained = growth.boost(task, self.rounds, self.patience)?;
-        trained.weights.extend([novelty::store(&novelty::fit(task, self.prototypes)?)]);
+        trained.weights.extend(novelty::store(novelty::fit(task, self.prototypes)?));
         Ok(trained)
     }
 

@@ -10,12 +10,13 @@ use super::bundle::{Bundle, Card};
 use super::calibration::Calibration;
 use super::explain::{BACKGROUND, BACKGROUND_ROWS, Explainer};
 use super::novelty::{self, Dropped};
-use super::{Kind, Shape, Task, Weight, budget, trainer};
+use super::{Kind, Shape, Task, budget, trainer};
 use crate::error::{Error, Result};
-use crate::features::dataset::{Dataset, Hosts};
+use crate::features::dataset::Dataset;
 use crate::features::derive::Derivation;
 use crate::features::encoder::Encoding;
 use crate::features::fit::fit;
+use crate::features::origins::Origins;
 use crate::features::selection::{Rules, Selection};
 use crate::features::usual::usual;
 use crate::ingest::Options;
@@ -72,7 +73,9 @@ impl Training<'_> {
         let encoder = fit(&targets, &candidates, config.encoding())?;
         let deriver = self.derivation.compile_for(&encoder)?;
         let mut rows = Dataset::encode(&targets, &deriver, &encoder)?;
-        rows.hosts = if self.is_unlabelled { Hosts::of(&targets)? } else { None };
+        if self.is_unlabelled {
+            rows.origins = Origins::of(&targets)?;
+        }
         let usual = usual(&targets, benign, &deriver)?;
         drop(targets);
 
@@ -111,8 +114,7 @@ impl Training<'_> {
             Explainer { model: model.as_ref(), decision: &decision, encoder: &encoder, background: &background };
         let importance = explainer.importance(&first(EXPLAINED_ROWS))?;
         if is_network {
-            let shape = vec![background.rows(), background.width];
-            trained.weights.insert(BACKGROUND.to_owned(), Weight::Floats { shape, values: background.values });
+            trained.weights.insert(BACKGROUND.to_owned(), background.into());
         }
         let card = Card {
             name: self.name.to_owned(),

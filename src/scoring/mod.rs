@@ -1,10 +1,10 @@
 //! Stored models at work on tables. The `score` stage and command, and `predict`, are all this code.
 
-pub mod explainers;
+pub mod detectors;
 pub mod history;
 
 use std::collections::BTreeSet;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::array::RecordBatch;
 use flowsieve_udfs::context::Contexts;
@@ -31,7 +31,7 @@ pub fn load(bundle: Bundle) -> Result<Detector> {
 
 /// Scores rows. When it is dropped, it notes the labels that the model has no class for.
 pub struct Scorer {
-    pub detector: Detector,
+    pub detector: Arc<Detector>,
     run_id: Option<String>,
     unseen: Mutex<BTreeSet<String>>,
 }
@@ -40,8 +40,8 @@ impl Scorer {
     /// Enough to show what is wrong, even if the label is the wrong column.
     const LISTED: usize = 8;
 
-    pub fn new(detector: Detector, run_id: Option<&str>) -> Self {
-        Self { detector, run_id: run_id.map(str::to_owned), unseen: Mutex::default() }
+    pub fn new(detector: impl Into<Arc<Detector>>, run_id: Option<&str>) -> Self {
+        Self { detector: detector.into(), run_id: run_id.map(str::to_owned), unseen: Mutex::default() }
     }
 
     /// `contexts` are those of `rows`, if the model reads them.

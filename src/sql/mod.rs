@@ -101,8 +101,7 @@ impl Session {
             Scope::User => (PUBLIC, lake.manifest.default_pipeline.as_deref()),
         };
         let is_user = matches!(scope, Scope::User);
-        let surroundings =
-            Surroundings { lake: lake.clone(), home: if is_user { fallback } else { Some(home) }.map(str::to_owned) };
+        let surroundings = Surroundings::new(lake, if is_user { fallback } else { Some(home) });
         let session = Self::build(home, is_user, Some(surroundings))?;
         session
             .context

@@ -42,6 +42,14 @@ impl<const N: usize> Sorter<N> {
 
     #[inline]
     pub fn push(&mut self, record: [u64; N]) -> Result<()> {
+        if self.held.len() == self.held.capacity() {
+            // Untouched room is free, and each move to new pages is not.
+            self.held.reserve_exact(
+                (15 * self.held.len())
+                    .clamp(8192, (1 << 24).max(self.held.len()))
+                    .min(self.most_held - self.held.len()),
+            );
+        }
         self.held.push(record);
         if self.held.len() < self.most_held { Ok(()) } else { self.spill() }
     }

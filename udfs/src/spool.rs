@@ -90,12 +90,7 @@ impl Part {
         let mut part = Self { held: Vec::new(), spilled: None, reservation, rows: 0 };
         let mut writer = None;
         while let Some(batch) = stream.try_next().await? {
-            let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
-            let batch = RecordBatch::try_new_with_options(
-                schema.clone(),
-                batch.columns().iter().map(compact).collect(),
-                &options,
-            )?;
+            let batch = with_schema(&batch, schema.clone())?;
             part.rows += batch.num_rows();
             let size = get_record_batch_memory_size(&batch);
             if writer.is_none() && part.reservation.size() + size <= share && part.reservation.try_grow(size).is_ok() {
@@ -136,6 +131,12 @@ impl Part {
             let _ = &keep;
         }))
     }
+}
+
+/// The batch under `schema`, whose roles the plan's own schema lacks.
+pub(crate) fn with_schema(batch: &RecordBatch, schema: SchemaRef) -> Result<RecordBatch> {
+    let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));
+    Ok(RecordBatch::try_new_with_options(schema, batch.columns().iter().map(compact).collect(), &options)?)
 }
 
 /// A string view keeps whole Parquet pages alive; a copy keeps only its own text.

@@ -207,11 +207,11 @@ impl Audit {
                 dropped.len()
             );
         }
-        self.findings.extend(dropped.iter().map(|Dropped { flows, host }| Finding {
+        self.findings.extend(dropped.iter().map(|Dropped { flows, occasions, host }| Finding {
             finding: "dropped_prototype",
             message: match host {
                 Some(host) => format!("a prototype of {flows} flows rests on the one host {host}"),
-                None => format!("a prototype rests on only {flows} flows"),
+                None => format!("a prototype of {flows} flows rests on only {occasions} occasions"),
             },
             subject: host.clone(),
             value: Some(*flows as f64),

@@ -4,15 +4,14 @@ use rand::distr::weighted::WeightedIndex;
 use rand::{Rng, SeedableRng};
 use rand_xoshiro::Xoshiro256PlusPlus;
 
-use super::prototypes::{Prototypes, Stored};
+use super::prototypes::Prototypes;
 use super::space::{Points, Space};
 
 const ITERATIONS: usize = 10;
 
 /// At most `count` centres of at least one point. Fewer, if so few points differ.
 pub fn centres(space: &Space, points: &Points, count: usize, seed: u64) -> Vec<f32> {
-    let nearest =
-        |centres: &[f32]| Prototypes::new(Stored { space: space.clone(), centres: centres.to_vec() }).nearest(points);
+    let nearest = |centres: &[f32]| Prototypes::new(space, centres).nearest(points);
     let mut random = Xoshiro256PlusPlus::seed_from_u64(seed);
     let (mut centres, mut distances) = (Vec::new(), vec![f32::MAX / 1e9; points.count]);
     while centres.len() < count * space.axes

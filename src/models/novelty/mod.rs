@@ -1,28 +1,28 @@
 //! `novelty`: a flow's distance from the nearest prototype of benign traffic.
 
+mod doubt;
 mod kmeans;
 mod prototypes;
 mod space;
-
-use std::collections::BTreeMap;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tch::Device;
 
+pub use self::doubt::Dropped;
+use self::doubt::doubtful;
 pub use self::prototypes::Prototypes;
-use self::prototypes::Stored;
 use self::space::{Points, Space};
 use super::decision::{FALSE_ALARMS, Policy};
-use super::{Model, Shape, Task, Trained, Weight, Weights, decode};
+use super::{Model, Shape, Task, Trained, Weight, Weights, matrix};
 use crate::error::Result;
-use crate::features::dataset::Hosts;
 use crate::features::encoder::Encoding;
 use crate::features::matrix::Matrix;
 
 pub const NAME: &str = "novelty";
 pub const PROTOTYPES: usize = 512;
-const WEIGHT: &str = "prototypes";
+const CENTRES: &str = "prototypes";
+const SPACE: &str = "space";
 /// The rows that place the prototypes.
 const SAMPLE: usize = 50_000;
 /// A prototype should rest on at least this many rows, on average.
@@ -49,14 +49,6 @@ impl Default for Config {
     }
 }
 
-/// A prototype that may be one of attacks.
-#[derive(Debug)]
-pub struct Dropped {
-    pub flows: usize,
-    /// The host that it rests on, if that is why.
-    pub host: Option<String>,
-}
-
 impl super::Config for Config {
     fn encoding(&self) -> Encoding {
         Encoding::Distances
@@ -67,14 +59,17 @@ impl super::Config for Config {
     }
 
     fn train(&self, task: &Task) -> Result<Trained> {
-        let Stored { space, centres } = fit(task, self.prototypes)?;
+        let (fitted, centres) = fit(task, self.prototypes)?;
+        let space = Space::new(&fitted);
         let mut trained = Trained::default();
-        let mut is_dropped = vec![false; centres.len() / space.axes];
+        let mut is_dropped = vec![false; centres.rows()];
         if task.is_unlabelled {
-            let all = Prototypes::new(Stored { space: space.clone(), centres: centres.clone() });
+            let all = Prototypes::new(&space, &centres.values);
             let owners = |points: Points| all.nearest(&points).into_iter().map(|(owner, _)| owner);
             let rows = owners(space.points(task.rows.shard(0)?.0.iter()));
-            for (prototype, dropped) in self.doubtful(rows.collect(), is_dropped.len(), task.rows.hosts.as_ref()) {
+            for (prototype, dropped) in
+                doubtful(rows.collect(), is_dropped.len(), &task.rows.origins, self.most_dropped)
+            {
                 is_dropped[prototype] = true;
                 trained.dropped.push(dropped);
             }
@@ -82,9 +77,9 @@ impl super::Config for Config {
             trained.suspects =
                 validation.enumerate().filter(|&(_, owner)| is_dropped[owner]).map(|(row, _)| row).collect();
         }
-        let kept = centres.chunks(space.axes).zip(is_dropped).filter(|(_, is_dropped)| !is_dropped);
-        let centres = kept.flat_map(|(centre, _)| centre.iter().copied()).collect();
-        trained.weights.extend([store(&Stored { space, centres })]);
+        trained
+            .weights
+            .extend(store((fitted, centres.take((0..centres.rows()).filter(|&centre| !is_dropped[centre])))));
         Ok(trained)
     }
 
@@ -93,52 +88,24 @@ impl super::Config for Config {
     }
 }
 
-impl Config {
-    /// The prototypes that rest on few flows or on one host, the smallest first. `owners` has each row's prototype.
-    fn doubtful(&self, owners: Vec<usize>, prototypes: usize, hosts: Option<&Hosts>) -> Vec<(usize, Dropped)> {
-        /// Of the mean prototype's flows.
-        const FEW: f64 = 0.1;
-        /// Of a prototype's flows.
-        const NEARLY_ALL: f64 = 0.9;
-        let mut members = vec![(0, BTreeMap::<u32, usize>::new()); prototypes];
-        for (row, &owner) in owners.iter().enumerate() {
-            members[owner].0 += 1;
-            if let Some(host) = hosts.and_then(|hosts| hosts.of_row[row]) {
-                *members[owner].1.entry(host).or_default() += 1;
-            }
-        }
-        let doubt = |(prototype, (flows, by_host)): (usize, (usize, BTreeMap<u32, usize>))| {
-            let host = by_host.into_iter().find(|&(_, own)| own as f64 >= NEARLY_ALL * flows as f64);
-            let host = host.zip(hosts).map(|((host, _), hosts)| hosts.names[host as usize].clone());
-            let is_small = (flows as f64) < FEW * owners.len() as f64 / prototypes as f64;
-            (is_small || host.is_some()).then_some((prototype, Dropped { flows, host }))
-        };
-        let mut doubtful: Vec<_> = members.into_iter().enumerate().filter_map(doubt).collect();
-        doubtful.sort_by_key(|(_, dropped)| dropped.flows);
-        let mut total = 0;
-        doubtful.retain(|(_, dropped)| {
-            total += dropped.flows;
-            total as f64 <= self.most_dropped * owners.len() as f64
-        });
-        doubtful
-    }
-}
-
-/// Prototypes of the benign training rows.
-pub(super) fn fit(task: &Task, most: usize) -> Result<Stored> {
+/// The space of the benign training rows, and their prototypes.
+pub(super) fn fit(task: &Task, most: usize) -> Result<(Matrix, Matrix)> {
     let (rows, labels) = task.rows.shard(0)?;
     let benign = rows.take((0..labels.len()).filter(|&row| labels[row] as usize == task.benign).take(SAMPLE));
-    let space = Space::fit(&rows, &benign, task.categories);
-    let count = most.min(benign.rows().div_ceil(LEAST_MEAN_ROWS));
-    Ok(Stored { centres: kmeans::centres(&space, &space.points(benign.iter()), count, task.seed), space })
+    let fitted = Space::fit(&rows, &benign, task.categories);
+    let (space, count) = (Space::new(&fitted), most.min(benign.rows().div_ceil(LEAST_MEAN_ROWS)));
+    Ok((
+        fitted,
+        Matrix { values: kmeans::centres(&space, &space.points(benign.iter()), count, task.seed), width: space.axes },
+    ))
 }
 
-pub(super) fn store(prototypes: &Stored) -> (String, Weight) {
-    (WEIGHT.to_owned(), Weight::of(prototypes))
+pub(super) fn store((space, centres): (Matrix, Matrix)) -> [(String, Weight); 2] {
+    [(SPACE.to_owned(), space.into()), (CENTRES.to_owned(), centres.into())]
 }
 
 pub(super) fn load(weights: &Weights) -> Result<Prototypes> {
-    decode(weights, WEIGHT).map(Prototypes::new)
+    Ok(Prototypes::new(&Space::new(&matrix(weights, SPACE)?), &matrix(weights, CENTRES)?.values))
 }
 
 /// Its only class is `benign`.

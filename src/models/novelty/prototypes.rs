@@ -1,7 +1,6 @@
 //! Prototypes of benign traffic, and the search for a flow's nearest.
 
 use rayon::prelude::*;
-use serde::{Deserialize, Serialize};
 
 use super::space::{HEIGHT, Point, Points, Space};
 use crate::features::matrix::Matrix;
@@ -9,13 +8,6 @@ use crate::models::kernels::vectorized;
 
 /// The prototypes that are tried at once: eight AVX-512 registers.
 const PANEL: usize = 128;
-
-#[derive(Serialize, Deserialize)]
-pub struct Stored {
-    pub space: Space,
-    /// Point after point, the most populous first.
-    pub centres: Vec<f32>,
-}
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -35,7 +27,8 @@ fn squared_length(values: &[f32]) -> f32 {
 }
 
 impl Prototypes {
-    pub fn new(Stored { space, centres }: Stored) -> Self {
+    /// `centres` has point after point. The search ends sooner if the most populous come first.
+    pub fn new(space: &Space, centres: &[f32]) -> Self {
         let (mut panels, mut category_lengths) = (Vec::new(), Vec::new());
         for some in centres.chunks(PANEL * space.axes) {
             let first = panels.len();
@@ -49,7 +42,7 @@ impl Prototypes {
                 category_lengths.extend(parts);
             }
         }
-        Self { space, centres, panels, category_lengths }
+        Self { space: space.clone(), centres: centres.to_vec(), panels, category_lengths }
     }
 
     /// The distance of each of the given rows from its nearest prototype. A row is given up on as soon as

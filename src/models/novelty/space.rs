@@ -1,9 +1,10 @@
 //! The space in which flows are near or far.
 
 use flowsieve_udfs::kernels::moments::Moments;
-use serde::{Deserialize, Serialize};
+use rayon::prelude::*;
 
 use crate::features::matrix::Matrix;
+use crate::models::kernels::vectorized;
 
 /// These two were chosen by leaving attack names out of NSL-KDD's training file.
 /// A deviation counts as at least this share of the feature's range, or a feature that is rarely set would decide everything.
@@ -13,7 +14,7 @@ pub const HEIGHT: f32 = 2.0;
 
 /// A number's axis is its logarithm in deviations from the benign mean, where a missing one lies. A
 /// category has an axis for each code, and one for missing.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Space {
     /// The features that are numbers. They have the first axes.
     pub numbers: Vec<usize>,
@@ -51,26 +52,33 @@ fn signed_log(value: f32) -> f32 {
 }
 
 impl Space {
-    /// `categories` is as in [`Task`](crate::models::Task). The ranges are those of `all`.
-    pub fn fit(all: &Matrix, benign: &Matrix, categories: &[usize]) -> Self {
-        let numbers: Vec<usize> = (0..all.width).filter(|&feature| categories[feature] == 0).collect();
+    /// A row for each feature: its number of codes as in [`Task`](crate::models::Task), its mean and its scale.
+    pub fn fit(all: &Matrix, benign: &Matrix, categories: &[usize]) -> Matrix {
         let moments = |rows: &Matrix, feature: usize| {
             let values = rows.iter().map(|row| row[feature]).filter(|value| !value.is_nan());
             let mut moments = Moments::default();
             moments.add_values(&values.map(|value| signed_log(value).into()).collect::<Vec<_>>());
             moments
         };
-        let fit = |&feature: &usize| {
+        let fit = |(feature, &codes): (usize, &usize)| {
             let (all, benign) = (moments(all, feature), moments(benign, feature));
             let range = if all.max > all.min { all.max - all.min } else { 1.0 };
-            (benign.mean as f32, benign.deviation().max(LEAST_SPREAD * range).recip() as f32)
+            [codes as f32, benign.mean as f32, benign.deviation().max(LEAST_SPREAD * range).recip() as f32]
         };
-        let ((means, scales), mut axes) = (numbers.iter().map(fit).unzip(), numbers.len());
-        let place = |(feature, &codes): (usize, &usize)| {
-            axes += codes + 1;
-            (feature, axes - codes - 1, codes + 1)
+        Matrix { values: categories.par_iter().enumerate().flat_map_iter(fit).collect(), width: 3 }
+    }
+
+    pub fn new(fitted: &Matrix) -> Self {
+        let (numbers, others): (Vec<usize>, Vec<usize>) =
+            (0..fitted.rows()).partition(|&feature| fitted.row(feature)[0] == 0.0);
+        let (means, scales) = numbers.iter().map(|&feature| (fitted.row(feature)[1], fitted.row(feature)[2])).unzip();
+        let mut axes = numbers.len();
+        let place = |feature: usize| {
+            let own = fitted.row(feature)[0] as usize + 1;
+            axes += own;
+            (feature, axes - own, own)
         };
-        let categories = categories.iter().enumerate().filter(|(_, codes)| **codes > 0).map(place).collect();
+        let categories = others.into_iter().map(place).collect();
         Self { numbers, means, scales, categories, axes }
     }
 
@@ -83,7 +91,7 @@ impl Space {
                 (first + if row[feature].is_nan() { axes - 1 } else { row[feature] as usize }) as u32
             }));
         }
-        crate::models::kernels::vectorized(
+        vectorized(
             #[inline(always)]
             || {
                 for point in numbers.chunks_exact_mut(widths[0].max(1)) {

@@ -18,6 +18,9 @@ const SMALL: usize = 256;
 /// The rows that walk a tree side by side, to hide each other's loads.
 const ABREAST: usize = 16;
 
+const LANES: usize = 8;
+type Lanes = [f32; LANES];
+
 #[derive(Clone, Copy)]
 #[repr(align(64))]
 struct Block<T>([T; BLOCK]);
@@ -30,6 +33,8 @@ pub struct Evaluator {
     trees: Vec<(Shape, Vec<Leaves>)>,
     /// Every tree's leaves, and then padding.
     values: Vec<f32>,
+    /// If every leaf has a value for every class: those, side by side, in place of `values`.
+    shares: Vec<Vec<Lanes>>,
 }
 
 /// One byte of a row. A feature has several if it has many thresholds.
@@ -91,9 +96,19 @@ impl Evaluator {
             let rank = thresholds.partition_point(|&threshold| threshold < node.threshold);
             ((first + rank / MOST_THRESHOLDS) as u32, (rank % MOST_THRESHOLDS) as u8)
         };
-        let mut values = Vec::new();
+        let classes = forest.base.len();
+        let is_wide = forest.trees.iter().all(|tree| tree.values.len() == classes);
+        let side_by_side = |tree: &Tree| {
+            let lanes = |leaf, first| {
+                std::array::from_fn(|lane| tree.values.get(first + lane).map_or(0.0, |own: &Vec<f32>| own[leaf]))
+            };
+            (0..tree.values[0].len())
+                .flat_map(|leaf| (0..classes).step_by(LANES).map(move |first| lanes(leaf, first)))
+                .collect()
+        };
+        let (mut values, shares) = (Vec::new(), forest.trees.iter().filter(|_| is_wide).map(side_by_side).collect());
         let mut lay_out = |tree: &Tree| {
-            let leaves = tree.values.iter().zip(tree.class..).map(|(own, class)| {
+            let leaves = tree.values.iter().zip(tree.class..).filter(|_| !is_wide).map(|(own, class)| {
                 values.extend(own);
                 Leaves { class, start: values.len() - own.len() }
             });
@@ -101,7 +116,7 @@ impl Evaluator {
         };
         let trees = forest.trees.iter().map(&mut lay_out).collect();
         values.resize(values.len() + SMALL, 0.0);
-        Self { base: forest.base.clone(), features, columns, trees, values }
+        Self { base: forest.base.clone(), features, columns, trees, values, shares }
     }
 
     /// Each row's sum for each class.
@@ -110,50 +125,79 @@ impl Evaluator {
         let mut output = Matrix { values: vec![0.0; rows.rows() * classes], width: classes };
         let mut values = vec![Block([0.0; BLOCK]); self.features.len()];
         let mut bytes = vec![Block([0; BLOCK]); self.columns.len()];
-        let mut sums = vec![Block([0.0; BLOCK]); classes];
         for (block, output) in rows.values.chunks(BLOCK * rows.width).zip(output.values.chunks_mut(BLOCK * classes)) {
             for (values, &feature) in values.iter_mut().zip(&self.features) {
                 values.0.iter_mut().zip(block.chunks_exact(rows.width)).for_each(|(value, row)| *value = row[feature]);
             }
-            sums.iter_mut().zip(&self.base).for_each(|(sums, &base)| sums.0.fill(base));
             vectorized(
                 #[inline(always)]
                 || {
                     for (column, bytes) in self.columns.iter().zip(&mut bytes) {
                         column.rank(&values[column.feature], bytes);
                     }
-                    for (shape, leaves) in &self.trees {
-                        self.add(shape, leaves, &bytes, &mut sums);
+                    if self.shares.is_empty() {
+                        self.add_by_class(&bytes, output)
+                    } else {
+                        self.add_by_row(&bytes, output)
                     }
                 },
             );
-            for (row, output) in output.chunks_exact_mut(classes).enumerate() {
-                output.iter_mut().zip(&sums).for_each(|(output, sums)| *output = sums.0[row]);
-            }
         }
         output
     }
 
     #[inline(always)]
-    fn add(&self, shape: &Shape, leaves: &[Leaves], bytes: &[Block<u8>], sums: &mut [Block<f32>]) {
-        match shape {
-            Shape::Small(tests) => {
-                let reached = sweep(tests, bytes);
-                for &Leaves { class, start } in leaves {
-                    let values = &self.values[start..start + SMALL];
-                    sums[class].0.iter_mut().zip(&reached.0).for_each(|(sum, &leaf)| *sum += values[usize::from(leaf)]);
+    fn add_by_class(&self, bytes: &[Block<u8>], output: &mut [f32]) {
+        let mut sums: Vec<Block<f32>> = self.base.iter().map(|&base| Block([base; BLOCK])).collect();
+        for (shape, leaves) in &self.trees {
+            match shape {
+                Shape::Small(tests) => {
+                    let reached = sweep(tests, bytes);
+                    for &Leaves { class, start } in leaves {
+                        let values = &self.values[start..start + SMALL];
+                        sums[class]
+                            .0
+                            .iter_mut()
+                            .zip(&reached.0)
+                            .for_each(|(sum, &leaf)| *sum += values[usize::from(leaf)]);
+                    }
+                }
+                Shape::Large(steps) => {
+                    let reached = walk(steps, bytes);
+                    for &Leaves { class, start } in leaves {
+                        sums[class]
+                            .0
+                            .iter_mut()
+                            .zip(&reached)
+                            .for_each(|(sum, &leaf)| *sum += self.values[start + leaf as usize]);
+                    }
                 }
             }
-            Shape::Large(steps) => {
-                let reached = walk(steps, bytes);
-                for &Leaves { class, start } in leaves {
-                    sums[class]
-                        .0
-                        .iter_mut()
-                        .zip(&reached)
-                        .for_each(|(sum, &leaf)| *sum += self.values[start + leaf as usize]);
+        }
+        for (row, output) in output.chunks_exact_mut(sums.len()).enumerate() {
+            output.iter_mut().zip(&sums).for_each(|(output, sums)| *output = sums.0[row]);
+        }
+    }
+
+    #[inline(always)]
+    fn add_by_row(&self, bytes: &[Block<u8>], output: &mut [f32]) {
+        let (classes, width) = (self.base.len(), self.base.len().div_ceil(LANES));
+        let mut sums = vec![[0.0; LANES]; BLOCK * width];
+        sums.chunks_exact_mut(width).for_each(|row| row.as_flattened_mut()[..classes].copy_from_slice(&self.base));
+        for ((shape, _), shares) in self.trees.iter().zip(&self.shares) {
+            let reached = match shape {
+                Shape::Small(tests) => sweep(tests, bytes).0.map(u32::from),
+                Shape::Large(steps) => walk(steps, bytes),
+            };
+            for part in 0..width {
+                for (row, &leaf) in reached.iter().enumerate() {
+                    let (sum, share) = (&mut sums[row * width + part], shares[leaf as usize * width + part]);
+                    *sum = std::array::from_fn(|lane| sum[lane] + share[lane]);
                 }
             }
+        }
+        for (output, sums) in output.chunks_exact_mut(classes).zip(sums.chunks_exact(width)) {
+            output.copy_from_slice(&sums.as_flattened()[..classes]);
         }
     }
 }
@@ -161,19 +205,19 @@ impl Evaluator {
 impl Column {
     #[inline(always)]
     fn rank(&self, values: &Block<f32>, bytes: &mut Block<u8>) {
-        const LANES: usize = 64;
+        const AT_ONCE: usize = 64;
         let missing = if self.missing_left { f32::NAN } else { f32::INFINITY };
-        for (values, bytes) in values.0.as_chunks::<LANES>().0.iter().zip(bytes.0.as_chunks_mut::<LANES>().0) {
-            let (mut filled, mut reached) = ([0.0; LANES], [0_u32; LANES]);
-            for lane in 0..LANES {
+        for (values, bytes) in values.0.as_chunks::<AT_ONCE>().0.iter().zip(bytes.0.as_chunks_mut::<AT_ONCE>().0) {
+            let (mut filled, mut reached) = ([0.0; AT_ONCE], [0_u32; AT_ONCE]);
+            for lane in 0..AT_ONCE {
                 filled[lane] = if values[lane].is_nan() { missing } else { values[lane] };
             }
             for &threshold in &self.thresholds {
-                for lane in 0..LANES {
+                for lane in 0..AT_ONCE {
                     reached[lane] += u32::from(filled[lane] >= threshold);
                 }
             }
-            for lane in 0..LANES {
+            for lane in 0..AT_ONCE {
                 bytes[lane] = reached[lane] as u8;
             }
         }

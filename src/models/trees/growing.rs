@@ -16,6 +16,8 @@ pub struct Growth {
     pub bins: usize,
     /// Each class is weighed by N / (K · its rows), to this power.
     pub class_weights: f64,
+    /// A distinct row is weighed by its copies.
+    pub weigh_copies: bool,
     /// XGBoost's further parameters.
     pub parameters: Vec<(&'static str, f64)>,
 }
@@ -76,8 +78,13 @@ impl Growth {
         let (binned, targets) = (Binned::new(&matrix, like, self.bins, resources::get().threads)?, targets(labels));
         binned.set(c"label", &targets, targets.len() / labels.len())?;
         // Where equal features have different labels, only their counts say which is the likelier.
-        let rows = || labels.iter().zip(&rows.copies).map(|(&label, &copies)| (label as usize, f64::from(copies)));
-        let mut totals = vec![0.0; labels.iter().max().map_or(0, |&last| last as usize + 1)];
+        let rows = || {
+            labels
+                .iter()
+                .zip(&rows.copies)
+                .map(|(&label, &copies)| (label as usize, if self.weigh_copies { f64::from(copies) } else { 1.0 }))
+        };
+        let mut totals = vec![0.0_f64; labels.iter().max().map_or(0, |&last| last as usize + 1)];
         rows().for_each(|(label, copies)| totals[label] += copies);
         let power = if like.is_some() { 0.0 } else { self.class_weights };
         let weighed: f64 = totals.iter().filter(|&&total| total > 0.0).map(|total| total.powf(1.0 - power)).sum();
@@ -95,9 +102,10 @@ impl Growth {
 /// Scoring reads only our form of the trees. XGBoost's is kept for other tools.
 fn trained(booster: &Booster) -> Result<Trained> {
     let forest = Forest::from_xgboost(&booster.save(cr#"{"format": "json"}"#)?)?;
-    let own = Weight::Bytes(booster.save(cr#"{"format": "ubj"}"#)?);
+    let forest = postcard::to_allocvec(&forest).expect("numbers and lists are serialisable");
+    let weights = [(FOREST, forest), (BOOSTER, booster.save(cr#"{"format": "ubj"}"#)?)];
     Ok(Trained {
-        weights: [(FOREST.to_owned(), Weight::of(&forest)), (BOOSTER.to_owned(), own)].into(),
+        weights: weights.map(|(name, bytes)| (name.to_owned(), Weight::Bytes(bytes))).into(),
         ..Trained::default()
     })
 }

@@ -13,8 +13,8 @@ use tch::Device;
 use self::evaluator::Evaluator;
 use self::forest::Forest;
 use self::growing::{BINS, Growth};
-use super::{Config, Model, Shape, Task, Trained, Weights, decode};
-use crate::error::Result;
+use super::{Config, Model, Shape, Task, Trained, Weight, Weights};
+use crate::error::{Error, Result};
 use crate::features::encoder::Encoding;
 use crate::features::matrix::Matrix;
 
@@ -74,7 +74,13 @@ impl Config for Boosting {
 
     fn train(&self, task: &Task) -> Result<Trained> {
         let parameters = vec![("eta", self.learning_rate)];
-        let growth = Growth { depth: self.depth, bins: BINS, class_weights: self.class_weights.into(), parameters };
+        let growth = Growth {
+            depth: self.depth,
+            bins: BINS,
+            class_weights: self.class_weights.into(),
+            weigh_copies: true,
+            parameters,
+        };
         growth.boost(task, self.rounds, self.patience)
     }
 
@@ -101,7 +107,14 @@ impl Config for RandomForest {
             ("subsample", 0.632),
             ("colsample_bynode", ((width.sqrt().ceil() + 0.5) / width).min(1.0)),
         ];
-        Growth { depth: self.depth, bins: BINS, class_weights: self.class_weights.into(), parameters }.bag(task)
+        Growth {
+            depth: self.depth,
+            bins: BINS,
+            class_weights: self.class_weights.into(),
+            weigh_copies: true,
+            parameters,
+        }
+        .bag(task)
     }
 
     fn load(&self, weights: &Weights, _: Shape, _: Device) -> Result<Box<dyn Model>> {
@@ -119,7 +132,11 @@ pub struct Trees {
 
 impl Trees {
     pub fn load(weights: &Weights) -> Result<Self> {
-        let forest: Forest = decode(weights, FOREST)?;
+        let forest: Option<Forest> = match weights.get(FOREST) {
+            Some(Weight::Bytes(bytes)) => postcard::from_bytes(bytes).ok(),
+            _ => None,
+        };
+        let forest = forest.ok_or_else(|| Error::Data("the model has no trees".to_owned()))?;
         Ok(Self { evaluator: Evaluator::new(&forest), depth: forest.depth(), forest, are_votes: false })
     }
 }

@@ -30,7 +30,8 @@ fn value(random: &mut Xoshiro256PlusPlus) -> f32 {
 
 fn forest_and_rows(seed: u64, leaves: usize, rows: usize) -> (Forest, Matrix) {
     let random = &mut Xoshiro256PlusPlus::seed_from_u64(seed);
-    let trees = [(0, 2), (1, 1), (0, 1), (1, 1), (0, 2)].map(|(class, classes)| {
+    let spans = if random.random() { [(0, 2), (1, 1), (0, 1), (1, 1), (0, 2)] } else { [(0, 2); 5] };
+    let trees = spans.map(|(class, classes)| {
         let mut tree = Tree { class, nodes: Vec::new(), values: vec![Vec::new(); classes] };
         grow(&mut tree, leaves, 1e6, random);
         tree
@@ -47,7 +48,10 @@ fn expected(forest: &Forest, row: &[f32], class: usize, known: usize) -> f64 {
         match known >> node.feature & 1 {
             _ if node.is_leaf() => values[node.leaf as usize].into(),
             1 => of(children[usize::from(!node.goes_left(row))]),
-            _ => children.map(|child| of(child) * f64::from(tree.nodes[child].cover) / f64::from(node.cover)).iter().sum(),
+            _ => children
+                .map(|child| of(child) * f64::from(tree.nodes[child].cover) / f64::from(node.cover))
+                .iter()
+                .sum(),
         }
     }
     let of_tree = |tree: &Tree| Some(below(tree, tree.values.get(class.checked_sub(tree.class)?)?, 0, row, known));

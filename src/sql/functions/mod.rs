@@ -9,6 +9,7 @@ use std::sync::Arc;
 use datafusion::arrow::array::RecordBatch;
 use datafusion::common::exec_datafusion_err;
 use datafusion::error::DataFusionError;
+use datafusion::execution::TaskContext;
 use flowsieve_udfs::context::{Contexts, Part, Stream};
 use flowsieve_udfs::spool::{Batches, Spool};
 use flowsieve_udfs::table::Function;
@@ -18,16 +19,14 @@ use super::{Scope, Session};
 use crate::error::Result;
 use crate::lake::Lake;
 use crate::lake::manifest::PUBLIC;
-use crate::scoring::explainers::DETECTOR;
+use crate::scoring::detectors::{DETECTOR, Detectors};
 use crate::scoring::history;
 
 pub const FUNCTIONS: &[Function] = &[predict::FUNCTION, shap::FUNCTION];
 
-/// The commit that a session sees.
+/// The commit that a session sees, and its models.
 pub struct Surroundings {
-    pub lake: Lake,
-    /// The schema of a model that goes by its bare name.
-    pub home: Option<String>,
+    detectors: Detectors,
 }
 
 /// The model that a call names.
@@ -37,23 +36,28 @@ pub fn model_of(function: &str, arguments: &Map<String, Value>) -> Option<String
 }
 
 impl Surroundings {
-    fn of(input: &Spool) -> Result<Arc<Self>> {
-        let found = input.task().session_config().get_extension::<Self>();
+    /// `home` is the schema of a model that goes by its bare name.
+    pub fn new(lake: &Lake, home: Option<&str>) -> Self {
+        Self { detectors: Detectors::new(lake, home) }
+    }
+
+    fn of(task: &TaskContext) -> Result<Arc<Self>> {
+        let found = task.session_config().get_extension::<Self>();
         Ok(found.ok_or_else(|| exec_datafusion_err!("this query has no lake to find a model in"))?)
     }
 
     /// The contexts of the input's rows: among the lake's tables `from`, or else among themselves.
     fn contexts(&self, inputs: &[String], input: &Spool, from: &[lineage::Name]) -> Result<Contexts> {
-        let mut stream = Stream::new(inputs, input.task());
+        let (mut stream, lake) = (Stream::new(inputs, input.task()), &self.detectors.lake);
         let part = if from.is_empty() { Part::Both } else { Part::Asking };
         input.batches().try_for_each(|batch| stream.add(&batch?, part))?;
-        let (session, days) = (Session::new(&self.lake, Scope::Pipeline(PUBLIC))?, stream.days());
-        for table in from.iter().filter_map(|(schema, name)| self.lake.manifest.table(schema, name)) {
+        let (session, days) = (Session::new(lake, Scope::Pipeline(PUBLIC))?, stream.days());
+        for table in from.iter().filter_map(|(schema, name)| lake.manifest.table(schema, name)) {
             lineage::check_sensor(inputs, table, input.schema())?;
             let near = table.part(|partition| {
                 partition.is_mixed() || partition.date.is_some_and(|date| days.contains(&date.to_epoch_days().into()))
             });
-            history::add(&mut stream, &session, &self.lake.store, &near, Part::History)?;
+            history::add(&mut stream, &session, &lake.store, &near, Part::History)?;
         }
         Ok(stream.finish()?)
     }

@@ -1,17 +1,20 @@
+use std::sync::Arc;
+
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
 use flowsieve_udfs::Doc;
 use flowsieve_udfs::spool::{Batches, Spool};
-use flowsieve_udfs::table::{Call, Function, bind};
+use flowsieve_udfs::table::{BatchMap, Call, Function, bind};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use super::{Surroundings, batches, lineage, rows_of};
 use crate::models::detector::scored_schema;
 use crate::parallel;
-use crate::scoring::explainers::DETECTOR;
-use crate::scoring::{self, Scorer, history};
+use crate::scoring::detectors::DETECTOR;
+use crate::scoring::{Scorer, history};
 
 pub const FUNCTION: Function = Function {
     doc: Doc {
@@ -42,13 +45,23 @@ impl Call for Predict {
         Ok(scored_schema(input).fields().iter().map(|field| field.as_ref().clone()).collect())
     }
 
+    fn row_wise(&self, task: &TaskContext, input: &Schema) -> Result<Option<BatchMap>> {
+        let scorer = self.scorer(task, input)?;
+        Ok(scorer.detector.deriver.context.is_none().then(|| Arc::new(move |batch| Ok(scorer.score(&batch)?)) as _))
+    }
+
     fn run(&self, input: Spool, _: SchemaRef) -> Result<Batches> {
-        let around = Surroundings::of(&input)?;
-        let model = self.model.as_deref().unwrap_or(DETECTOR);
-        let detector = scoring::load(scoring::find_bundle(&around.lake, model, around.home.as_deref())?)?;
-        detector.deriver.check(input.schema())?;
-        let contexts = detector.deriver.context.as_ref().map(|inputs| around.contexts(inputs, &input, &self.history));
-        let (rows, scorer) = (history::attach(rows_of(&input), contexts.transpose()?), Scorer::new(detector, None));
-        Ok(batches(parallel::lazily(rows, move |batch| scorer.score(&batch))))
+        let (around, scorer) = (Surroundings::of(input.task())?, self.scorer(input.task(), input.schema())?);
+        let inputs = scorer.detector.deriver.context.as_ref();
+        let contexts = inputs.map(|inputs| around.contexts(inputs, &input, &self.history)).transpose()?;
+        Ok(batches(parallel::lazily(history::attach(rows_of(&input), contexts), move |batch| scorer.score(&batch))))
+    }
+}
+
+impl Predict {
+    fn scorer(&self, task: &TaskContext, input: &Schema) -> Result<Scorer> {
+        let detector = Surroundings::of(task)?.detectors.get(self.model.as_deref().unwrap_or(DETECTOR))?;
+        detector.deriver.check(input)?;
+        Ok(Scorer::new(detector, None))
     }
 }

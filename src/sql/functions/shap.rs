@@ -18,7 +18,7 @@ use crate::error::{Error, Result};
 use crate::features::usual::spell;
 use crate::models::detector::Detector;
 use crate::models::explain::Explanation;
-use crate::scoring::explainers::{Explainers, Share};
+use crate::scoring::detectors::Share;
 use crate::scoring::history;
 
 pub const FUNCTION: Function = Function {
@@ -74,9 +74,8 @@ impl Call for Shap {
     }
 
     fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches, DataFusionError> {
-        let around = Surroundings::of(&input)?;
-        let explainers = Explainers::new(&around.lake, around.home.as_deref());
-        let named = self.model.as_deref().map(|model| explainers.get(model)).transpose()?;
+        let around = Surroundings::of(input.task())?;
+        let named = self.model.as_deref().map(|model| around.detectors.get(model)).transpose()?;
         named.as_ref().map(|detector| detector.deriver.check(input.schema())).transpose()?;
         let inputs = named.as_ref().and_then(|detector| detector.deriver.context.as_ref());
         let contexts = inputs.map(|inputs| around.contexts(inputs, &input, &self.history)).transpose()?;
@@ -97,7 +96,7 @@ impl Call for Shap {
                     places: (0..piece.num_rows() as u32).collect(),
                     rows: piece,
                 }],
-                None => explainers.divide(&piece)?,
+                None => around.detectors.divide(&piece)?,
             };
             let explain = |Share { detector, rows, places }| {
                 table(&detector, &rows, &ids(&rows, places.iter().map(|&place| first + place as usize)), &output)

@@ -6,6 +6,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use datafusion::arrow::datatypes::SchemaRef;
 use datafusion::catalog::Session;
+use datafusion::common::exec_datafusion_err;
+use datafusion::common::runtime::SpawnedTask;
 use datafusion::common::tree_node::TreeNodeRecursion;
 use datafusion::error::Result;
 use datafusion::execution::context::QueryPlanner;
@@ -16,14 +18,15 @@ use datafusion::physical_expr::{EquivalenceProperties, PhysicalExpr};
 use datafusion::physical_plan::execution_plan::{Boundedness, EmissionType};
 use datafusion::physical_plan::stream::{RecordBatchReceiverStream, RecordBatchStreamAdapter};
 use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream_partitioned,
+    DisplayAs, DisplayFormatType, ExecutionPlan, Partitioning, PlanProperties, execute_stream,
+    execute_stream_partitioned,
 };
 use datafusion::physical_planner::{DefaultPhysicalPlanner, ExtensionPlanner, PhysicalPlanner};
-use futures::{TryStreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Call;
 use super::planning::{CallNode, Registry};
-use crate::spool::Spool;
+use crate::spool::{Spool, with_schema};
 
 /// DataFusion's planner, extended to this crate's functions over tables.
 #[derive(Debug)]
@@ -109,6 +112,18 @@ impl ExecutionPlan for CallExec {
         let Self { call, input, input_schema, .. } = self.clone();
         let output = self.schema();
         let rows = async move {
+            let asked = (call.clone(), task.clone(), input_schema.clone());
+            if let Some(map) = blocking(move || asked.0.row_wise(&asked.1, &asked.2)).await? {
+                let threads = task.session_config().target_partitions();
+                let apply = move |batch| {
+                    let (map, schema) = (map.clone(), input_schema.clone());
+                    Ok(blocking(move || map(with_schema(&batch, schema)?)))
+                };
+                return Ok(execute_stream(input, task)?
+                    .map(move |batch| batch.and_then(&apply))
+                    .try_buffered(threads)
+                    .boxed());
+            }
             let spool = Spool::collect(input_schema, execute_stream_partitioned(input, task.clone())?, task).await?;
             let mut rows = RecordBatchReceiverStream::builder(output.clone(), 4);
             let sender = rows.tx();
@@ -117,8 +132,12 @@ impl ExecutionPlan for CallExec {
                 let _ = call.run(spool, output)?.try_for_each(|batch| sender.blocking_send(batch).map_err(drop));
                 Ok(())
             });
-            Result::<_>::Ok(rows.build())
+            Result::<_>::Ok(rows.build().boxed())
         };
         Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), stream::once(rows).try_flatten())))
     }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    SpawnedTask::spawn_blocking(work).join_unwind().await.map_err(|error| exec_datafusion_err!("{error}"))?
 }

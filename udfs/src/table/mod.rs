@@ -17,9 +17,11 @@ mod undersample;
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::error::Result;
+use datafusion::execution::TaskContext;
 use datafusion::logical_expr::LogicalPlan;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -49,6 +51,8 @@ pub struct Function {
     pub bind: fn(&Value) -> Result<Arc<dyn Call>, serde_json::Error>,
 }
 
+pub type BatchMap = Arc<dyn Fn(RecordBatch) -> Result<RecordBatch> + Send + Sync>;
+
 /// A function with its arguments.
 pub trait Call: Debug + Send + Sync {
     /// Further arguments, which follow from how the input is made.
@@ -63,6 +67,11 @@ pub trait Call: Debug + Send + Sync {
 
     /// Checks the arguments against the input, and gives the output's fields.
     fn fields(&self, input: &Schema) -> Result<Vec<Field>>;
+
+    /// A map of each batch by itself, if that is all the call needs. Then its input streams, and `run` is not called.
+    fn row_wise(&self, _task: &TaskContext, _input: &Schema) -> Result<Option<BatchMap>> {
+        Ok(None)
+    }
 
     /// Computes the output. It runs on a thread that may block.
     fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches>;

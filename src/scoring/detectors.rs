@@ -1,4 +1,4 @@
-//! The models that scored a table's rows.
+//! A lake's models, by their names or by the rows that they scored.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
@@ -17,8 +17,8 @@ use crate::parallel::lock;
 pub const DETECTOR: &str = "detector";
 
 /// Loads each model once.
-pub struct Explainers {
-    lake: Lake,
+pub struct Detectors {
+    pub lake: Lake,
     home: Option<String>,
     loaded: Mutex<BTreeMap<String, Arc<Detector>>>,
 }
@@ -30,7 +30,7 @@ pub struct Share {
     pub places: Vec<u32>,
 }
 
-impl Explainers {
+impl Detectors {
     pub fn new(lake: &Lake, home: Option<&str>) -> Self {
         Self { lake: lake.clone(), home: home.map(str::to_owned), loaded: Mutex::default() }
     }
