@@ -67,7 +67,8 @@ class Bundle:
         logits[:, benign] += decision["calibration"]["shift"]
         attacks = softmax(logits, axis=1)
         confidence, attacks[:, benign] = attacks[:, benign].copy(), 0
-        score, likeliest, novel = attacks.sum(1), attacks.argmax(1), np.zeros(len(x), bool)
+        score, likeliest = attacks.sum(1), attacks.argmax(1)
+        novel: np.ndarray = np.zeros(len(x), bool)
         passed = score < threshold
         predicted, confidence = np.where(passed, benign, likeliest), np.where(passed, confidence, attacks.max(1))
         if radius:

@@ -116,7 +116,9 @@ def forest(inputs: Path) -> Iterator[Timing]:
 def sieve_on(inputs: Path, name: str) -> Iterator[Timing]:
     lake, rows = trained(inputs, name, "sieve"), f"{inputs}/{name}.parquet"
     # The peer compares its verdicts with this file's.
-    yield command("score", f"{inputs}/{name}-sieve.safetensors", rows, "-o", f"{inputs}/{name}-scored.parquet")._replace(how="score")
+    yield command("score", f"{inputs}/{name}-sieve.safetensors", rows, "-o", f"{inputs}/{name}-scored.parquet")._replace(
+        how="score"
+    )
     yield command("sql", f"COPY (SELECT * FROM predict('{rows}')) TO 'out.parquet'", "--lake", str(lake))._replace(how="predict")
     (inputs / "stage.yaml").write_text("stages: { scored: { score: { on: table.raw, model: table.detector } } }")
     yield command("run", f"{inputs}/stage.yaml", lake=lake)._replace(how="stage")

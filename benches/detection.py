@@ -23,10 +23,23 @@ from sklearn.metrics import f1_score
 from sklearn.utils.class_weight import compute_sample_weight
 from xgboost import XGBClassifier
 
-FOLDERS = {"nsl-kdd": "nsl-kdd", "kdd99": "kdd99", "ton-iot": "ton-iot", "cicids2017": "cicids2017-improved",
-           "bot-iot": "nf-bot-iot-v2"}
+FOLDERS = {
+    "nsl-kdd": "nsl-kdd",
+    "kdd99": "kdd99",
+    "ton-iot": "ton-iot",
+    "cicids2017": "cicids2017-improved",
+    "bot-iot": "nf-bot-iot-v2",
+}
 SEEDS = range(int(os.environ.get("SEEDS", 5)))
 CONTEXT = ("_1m", "_1h", "pair_gap", "pair_jitter")
+UNSEEN = """
+params: { class: null }
+stages:
+  flows:
+    sql: SELECT * REPLACE (CASE WHEN label = ${class} AND split IS NOT NULL THEN 'test' ELSE split END AS split) FROM FLOWS
+  detector: { train: { on: flows, false_alarms: 0.01 } }
+  scored: { score: { on: flows, model: detector } }
+"""
 
 
 def flowsieve(folder: str, *arguments: str | Path) -> str:
@@ -61,7 +74,12 @@ def peers(train: pd.DataFrame, test: pd.DataFrame, features: list[str], seed: in
 def scores(truth: np.ndarray, predicted: np.ndarray) -> list[float]:
     """Accuracy, macro F1, binary accuracy and false alarms."""
     benign, passed = truth == "benign", predicted == "benign"
-    return [(truth == predicted).mean(), f1_score(truth, predicted, average="macro"), (benign == passed).mean(), 1 - passed[benign].mean()]
+    return [
+        (truth == predicted).mean(),
+        f1_score(truth, predicted, average="macro"),
+        (benign == passed).mean(),
+        1 - passed[benign].mean(),
+    ]
 
 
 def row(*cells: object) -> None:
@@ -84,7 +102,10 @@ def benchmark(data: Path, pipeline: str) -> None:
         times.append(seconds)
         shares.append(is_new.mean())
     print(f"\n{pipeline}: {len(test)} test rows, {np.mean(shares):.1%} unrepeated; {min(times):.0f} to {max(times):.0f} s a run")
-    row("Model", *(f"{part}{name}" for part in ("", "Unrepeated: ") for name in ("accuracy", "macro F1", "binary", "false alarms")))
+    row(
+        "Model",
+        *(f"{part}{name}" for part in ("", "Unrepeated: ") for name in ("accuracy", "macro F1", "binary", "false alarms")),
+    )
     for name, each in results.items():
         row(name, *np.mean(each, 0))
     row("`sieve`, deviation", *np.std(results["`sieve`"], 0))
@@ -92,25 +113,25 @@ def benchmark(data: Path, pipeline: str) -> None:
 
 def unseen(data: Path) -> None:
     """One class at a time has no training or validation rows. Each model gets the threshold at which it flags
-    as many benign test rows as `sieve` does, so the comparison is exact. The stages' defaults apply, with seed 0."""
+    as many benign test rows as `sieve` does, so the comparison is exact. `sieve` has its defaults, a budget of 1% and seed 0."""
     for pipeline in ("ton-iot", "cicids2017"):
         print(f"\n{pipeline}")
         row("Class left out", "Its rows", "False alarms", "`sieve`", "XGBoost")
         with tempfile.TemporaryDirectory() as folder:
             flowsieve(folder, "run", pipeline, f"--set=data={data / FOLDERS[pipeline]}", "--until", "flows")
             flows = f"{pipeline.replace('-', '_')}.flows"
-            Path(folder, "unseen.yaml").write_text(f"""
-                params: {{ class: null }}
-                stages:
-                  flows: {{ sql: "SELECT * REPLACE (CASE WHEN label = ${{class}} AND split IS NOT NULL THEN 'test' ELSE split END AS split) FROM {flows}" }}
-                  detector: {{ train: {{ on: flows, false_alarms: 0.01 }} }}
-                  scored: {{ score: {{ on: flows, model: detector }} }}""")
-            attacks = json.loads(flowsieve(folder, "sql", "--json", f"SELECT DISTINCT label FROM {flows} WHERE label <> 'benign' ORDER BY 1"))
+            Path(folder, "unseen.yaml").write_text(UNSEEN.replace("FLOWS", flows))
+            attacks = json.loads(
+                flowsieve(folder, "sql", "--json", f"SELECT DISTINCT label FROM {flows} WHERE label <> 'benign' ORDER BY 1")
+            )
             results = []
             for name in (attack["label"] for attack in attacks):
                 rows, features, _ = run(folder, "unseen.yaml", **{"class": name})
                 train, test = rows[rows.split.isin(["train", "validation"])], rows[rows.split == "test"]
-                (x, x_test), (classes, y) = encoded(train, test, features), np.unique(train.label.to_numpy(str), return_inverse=True)
+                (x, x_test), (classes, y) = (
+                    encoded(train, test, features),
+                    np.unique(train.label.to_numpy(str), return_inverse=True),
+                )
                 harmless = XGBClassifier(random_state=0).fit(x, y).predict_proba(x_test)[:, list(classes).index("benign")]
                 benign, hidden, flagged = test.label == "benign", test.label == name, test.predicted != "benign"
                 cut = np.sort(harmless[benign])[flagged[benign].sum()]
@@ -121,26 +142,30 @@ def unseen(data: Path) -> None:
 
 def unlabelled(data: Path) -> None:
     """The labels are kept from the pipeline, and joined again afterwards."""
-    row("Data", "Settings", "Attacks flagged", "Benign rows flagged")
+    row("Data", "`most_dropped`", "Attacks flagged", "Benign rows flagged")
     log = gzip.decompress(next((data / "iot-23").iterdir()).read_bytes())
-    for source, settings in [("iot-23", {}), ("iot-23", {"most_dropped": 0.95}), ("simulated", {}), ("simulated", {"most_dropped": 0})]:
+    for source, most_dropped in [("iot-23", "default"), ("iot-23", "0.95"), ("simulated", "default"), ("simulated", "0")]:
         results = []
         for seed in SEEDS:
             with tempfile.TemporaryDirectory() as folder:
                 if source == "simulated":
                     # Seed 0 chose the defaults.
-                    flowsieve(folder, "simulate", "--attack-percent=1", f"--seed={seed + 1}", "--flows=300000", "--output=in.parquet")
+                    flowsieve(
+                        folder, "simulate", "--attack-percent=1", f"--seed={seed + 1}", "--flows=300000", "--output=in.parquet"
+                    )
                 else:
                     Path(folder, "in.log").write_bytes(log)
                 flowsieve(folder, "ingest", "in.parquet" if source == "simulated" else "in.log", "--into", "truth")
                 flowsieve(folder, "sql", "COPY (SELECT * FROM truth ORDER BY row_id) TO 'truth.parquet'")
                 truth = pd.read_parquet(f"{folder}/truth.parquet")
-                truth.drop(columns=["row_id", "source_file", "sensor", *truth.filter(like="label")]).to_parquet(f"{folder}/hidden.parquet")
-                given = {f"detector.settings.novelty.{key}": value for key, value in settings.items()}
+                truth.drop(columns=["row_id", "source_file", "sensor", *truth.filter(like="label")]).to_parquet(
+                    f"{folder}/hidden.parquet"
+                )
+                given = {} if most_dropped == "default" else {"detector.settings.novelty.most_dropped": most_dropped}
                 rows, _, _ = run(folder, "table", data="hidden.parquet", seed=seed, **given)
             benign, flagged = (truth.label == "benign")[rows.split == "test"], (rows.predicted != "benign")[rows.split == "test"]
             results.append([flagged[~benign].mean(), flagged[benign].mean()])
-        row(source, settings or "default", *np.mean(results, 0))
+        row(source, most_dropped, *np.mean(results, 0))
 
 
 if __name__ == "__main__":

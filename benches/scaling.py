@@ -43,7 +43,7 @@ def main() -> None:
                 with ProcessPoolExecutor(1) as pool:
                     pool.submit(write, Path(sys.argv[1]), Path(folder), records, np.random.default_rng(int(SEED))).result()
                 for file in sorted(Path(folder).iterdir()):
-                    _, seconds, peak_mib = command("ingest", str(file), "--into", "flows")
+                    _, seconds, peak_mib, _ = command("ingest", str(file), "--into", "flows")
                     print(f"| {file.name} | {records:,} | {seconds:.2f} s | {peak_mib} MiB |", flush=True)
 
 

@@ -47,7 +47,13 @@ def test_a_scan_of_65000_ports_is_one_row_that_keeps_its_id(watching, flows):
     alerts = watching.frame("SELECT * FROM alerts ORDER BY flows DESC")
     alert = alerts.iloc[0]
     assert len(set(ids)) == 1 and alerts["class"].is_unique and alert.flows == alert.ports > 64_000
-    assert (alert.host, alert.host_role, alert.peers, alert.top_peer, alert.status) == ("10.6.6.6", "source", 1, "10.0.0.9", "open")
+    assert (alert.host, alert.host_role, alert.peers, alert.top_peer, alert.status) == (
+        "10.6.6.6",
+        "source",
+        1,
+        "10.0.0.9",
+        "open",
+    )
     assert list(alert.files) == ["in/b.csv", "in/c.csv", "in/late.csv"] and alert.last_ts == rows.ts.max()
 
     top = watching.sql(f"SELECT * FROM shap(scored) WHERE row_id = {alert.example_row_id} ORDER BY contribution DESC LIMIT 3")
@@ -63,13 +69,16 @@ def test_a_flood_from_forged_addresses_is_about_its_victim(watching, flows):
 
 
 def test_alerts_are_the_sessions_that_duckdb_finds(trained):
-    scored = trained.frame("SELECT * FROM scored WHERE predicted <> 'benign'")  # noqa: F841
-    expected = duckdb.sql("""
-        SELECT src_ip AS host, predicted AS class, epoch_us(min(ts)) AS first, max(ended) AS last, count(*) AS flows, count(DISTINCT dst_ip) AS peers
-        FROM (SELECT *, count(*) FILTER (epoch_us(ts) > open_until + 5400e6) OVER (PARTITION BY src_ip, predicted ORDER BY ts) AS session
-          FROM (SELECT *, max(ended) OVER (PARTITION BY src_ip, predicted ORDER BY ts ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) AS open_until
-            FROM (SELECT *, epoch_us(ts) + round(duration * 1e6)::BIGINT AS ended FROM scored)))
-        GROUP BY src_ip, predicted, session ORDER BY ALL""").fetchall()
+    scored = trained.frame("SELECT * FROM scored WHERE predicted <> 'benign'")
+    sessions = """
+        WITH ended AS (SELECT *, epoch_us(ts) AS began, began + round(duration * 1e6)::BIGINT AS ended FROM scored),
+        paused AS (
+          SELECT *, began - max(ended) OVER (own ROWS BETWEEN UNBOUNDED PRECEDING AND 1 PRECEDING) > 5400e6 AS paused
+          FROM ended WINDOW own AS (PARTITION BY src_ip, predicted ORDER BY ts))
+        SELECT src_ip, predicted, min(began), max(ended), count(*), count(DISTINCT dst_ip)
+        FROM (SELECT *, count(*) FILTER (paused) OVER (PARTITION BY src_ip, predicted ORDER BY ts) AS session FROM paused)
+        GROUP BY src_ip, predicted, session ORDER BY ALL"""
+    expected = duckdb.from_df(scored).query("scored", sessions).fetchall()
     ours = "SELECT host, class, first_ts::bigint, last_ts::bigint, flows, peers FROM alerts ORDER BY 1, 2, 3"
     assert trained.values(ours) == expected and len(expected) > 40
     alerts = trained.frame("SELECT * FROM alerts")
@@ -80,5 +89,7 @@ def test_alerts_are_the_sessions_that_duckdb_finds(trained):
 def test_rows_without_times_or_addresses_make_an_alert_for_each_class(flowsieve, flows):
     rows = pd.read_csv(flows).drop(columns=["ts", "src_ip", "dst_ip"])
     flowsieve.run("table", data=flowsieve.write("t.csv", rows.to_csv(index=False)))
-    expected = flowsieve.values("SELECT predicted, count(*), NULL, NULL AS t FROM scored WHERE predicted <> 'benign' GROUP BY 1 ORDER BY 1")
+    expected = flowsieve.values(
+        "SELECT predicted, count(*), NULL, NULL AS t FROM scored WHERE predicted <> 'benign' GROUP BY 1 ORDER BY 1"
+    )
     assert flowsieve.values("SELECT class, flows, host, first_ts FROM alerts ORDER BY 1") == expected

@@ -26,16 +26,21 @@ def test_row_numbers_and_copies_of_the_label_are_left_out_under_any_name(flowsie
     rows, random = pd.read_csv(flows).sort_values("label", ignore_index=True), np.random.default_rng(0)
     is_attack = rows.label != "benign"
     copies = {
-        "q1": rows.label.factorize()[0], "q2": is_attack.astype(int), "q3": rows.label.str.upper(),
-        "q4": (rows.label + rows.dst_port.astype(str)).where(is_attack), "q5": is_attack ^ (random.random(len(rows)) < 0.002),
+        "q1": rows.label.factorize()[0],
+        "q2": is_attack.astype(int),
+        "q3": rows.label.str.upper(),
+        "q4": (rows.label + rows.dst_port.astype(str)).where(is_attack),
+        "q5": is_attack ^ (random.random(len(rows)) < 0.002),
     }
     honest = {"loud": is_attack * 10 + random.random(len(rows)), "retries": is_attack * random.integers(1, 6, len(rows))}
     noise = {"wide": random.integers(0, 10**9, len(rows)), "narrow": random.integers(0, 2 * len(rows), len(rows))}
     rows = rows.assign(ticket=1000 + 3 * rows.index, **copies, **honest, **noise)
     findings, features, notes = train(flowsieve, rows.sample(frac=1, random_state=0) if shuffled else rows)
     assert findings == {
-        "ticket": ("row_number", "left_out"), **dict.fromkeys(copies, ("label_copy", "left_out")),
-        **dict.fromkeys(honest, ("gives_label_away", "warned")), **({} if shuffled else {"row_id": ("grouped_by_label", "warned")}),
+        "ticket": ("row_number", "left_out"),
+        **dict.fromkeys(copies, ("label_copy", "left_out")),
+        **dict.fromkeys(honest, ("gives_label_away", "warned")),
+        **({} if shuffled else {"row_id": ("grouped_by_label", "warned")}),
     }
     assert not features & {"ticket", *copies} and features >= {*honest, *noise} and "`q1` copies the label" in notes
     flowsieve("score", "detector", flowsieve.write("new.csv", rows.drop(columns=["ticket", *copies]).to_csv(index=False)))
@@ -53,7 +58,9 @@ def test_a_clean_table_has_no_findings_and_files_by_label_do(flowsieve, flows):
 
 
 def test_repeated_test_rows_and_missing_classes_are_reported(flowsieve, flows):
-    rows = pd.read_csv(flows).assign(split=np.random.default_rng(0).choice(["train", "validation", "test"], 6000, p=[0.6, 0.1, 0.3]))
+    rows = pd.read_csv(flows).assign(
+        split=np.random.default_rng(0).choice(["train", "validation", "test"], 6000, p=[0.6, 0.1, 0.3])
+    )
     rows.loc[rows.label == "beacon", "split"] = "test"
     findings, features, notes = train(flowsieve, rows)
     assert findings == {"beacon": ("missing_class", "warned")} and "the split `train` has no rows of beacon" in notes
@@ -78,4 +85,7 @@ def test_balancing_before_the_split_is_an_error(flowsieve, flows, balanced):
 
 def test_smote_may_not_see_held_out_rows(flowsieve, flows):
     flowsieve.write("p.yaml", PIPELINE.replace("FLOWS", str(flows)))
-    assert "held-out rows" in flowsieve("run", "p.yaml", "--set=flows.query=SELECT * FROM smote(stratified_split(raw))", exit=3).stderr
+    assert (
+        "held-out rows"
+        in flowsieve("run", "p.yaml", "--set=flows.query=SELECT * FROM smote(stratified_split(raw))", exit=3).stderr
+    )

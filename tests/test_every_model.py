@@ -42,7 +42,9 @@ def test_a_score_depends_on_the_flow_and_on_earlier_flows_only(trained, flows, s
     hosts = pd.concat([rows.src_ip, rows.dst_ip]).unique()
     names = {host: f"2001:db8::{number:x}" for host, number in zip(hosts, random.permutation(len(hosts)), strict=True)}
     changed = rows[end <= end.quantile(random.uniform(0.2, 0.9))].sample(frac=1, random_state=seed)
-    changed = changed.assign(src_ip=changed.src_ip.map(names), dst_ip=changed.dst_ip.map(names), label=random.permutation(changed.label))
+    changed = changed.assign(
+        src_ip=changed.src_ip.map(names), dst_ip=changed.dst_ip.map(names), label=random.permutation(changed.label)
+    )
     changed = changed.drop(columns="label") if seed % 2 else changed
     for part, some in changed.groupby(random.integers(1 + seed, size=len(changed))):
         trained.write(f"parts{seed}/{part}.csv", some.to_csv(index=False))
@@ -61,7 +63,7 @@ def test_predict_gives_the_stages_scores_whatever_the_filter(trained, flows):
     picked = scored[(scored.label != "benign") & (scored.row_id % 7 == 0)]
     for rows in (
         "(SELECT * FROM raw WHERE label <> 'benign' AND row_id % 7 = 0)",
-        "(SELECT f.* FROM flows f JOIN (SELECT row_id FROM scored WHERE label <> 'benign') USING (row_id) WHERE f.row_id % 7 = 0)",
+        "(SELECT f.* FROM flows f JOIN scored s ON f.row_id = s.row_id WHERE s.label <> 'benign' AND f.row_id % 7 = 0)",
     ):
         assert_same_verdicts(trained.frame(f"SELECT * FROM predict({rows}, model => 'table.detector@1') ORDER BY row_id"), picked)
     outside = "SELECT * FROM predict('whole.parquet') WHERE label <> 'benign' AND row_id % 7 = 0 ORDER BY row_id"
@@ -74,15 +76,25 @@ def test_contributions_add_up_to_the_predicted_classs_output(trained):
     picked = f"row_id IN ({', '.join(map(str, rows.index))})"
     parts = trained.frame(f"SELECT * FROM shap(scored) WHERE {picked}")
     again = trained.frame(f"SELECT * FROM shap((SELECT * FROM raw WHERE {picked}), model => 'detector')")
-    assert parts.sort_values(["row_id", "feature"], ignore_index=True).equals(again.sort_values(["row_id", "feature"], ignore_index=True))
+    assert parts.sort_values(["row_id", "feature"], ignore_index=True).equals(
+        again.sort_values(["row_id", "feature"], ignore_index=True)
+    )
 
     shown, flows = trained.json("models", "show", "detector"), parts.groupby("row_id").first().loc[rows.index]
-    assert (parts.groupby("row_id").feature.agg(list) == pd.Series([shown["features"]] * len(rows), rows.index).sort_index()).all()
+    assert (
+        parts.groupby("row_id").feature.agg(list) == pd.Series([shown["features"]] * len(rows), rows.index).sort_index()
+    ).all()
     np.testing.assert_allclose(parts.groupby("row_id").contribution.sum()[rows.index] + flows.base_value, flows.output, atol=1e-4)
-    assert flows.predicted.equals(rows.predicted) and ((flows.output_of == "distance") == (rows.novel | (trained.kind == "novelty"))).all()
+    assert (
+        flows.predicted.equals(rows.predicted)
+        and ((flows.output_of == "distance") == (rows.novel | (trained.kind == "novelty"))).all()
+    )
     values = parts.pivot(index="row_id", columns="feature", values="value").loc[rows.index]
     assert values.dst_port.tolist() == rows.dst_port.astype(str).tolist() and values.state.tolist() == rows.state.tolist()
-    assert set(shown["importance"]) == set(shown["features"]) and max(shown["importance"].values()) == next(iter(shown["importance"].values())) > 0
+    assert (
+        set(shown["importance"]) == set(shown["features"])
+        and max(shown["importance"].values()) == next(iter(shown["importance"].values())) > 0
+    )
 
 
 @pytest.mark.parametrize("trained", [kind for kind in KINDS if kind != "gated_cnn"], indirect=True)
@@ -98,16 +110,31 @@ def for_the_shap_package(bundle):
         return bundle.booster
 
     def arrays(tree):
-        left, right, is_leaf = np.array(tree["left_children"]), np.array(tree["right_children"]), np.array(tree["left_children"]) < 0
-        right, leaves = np.where(is_leaf, -1, right), np.reshape(tree["leaf_weights"], (-1, len(bundle.classes)))[np.where(is_leaf, right, 0)]
+        left, right, is_leaf = (
+            np.array(tree["left_children"]),
+            np.array(tree["right_children"]),
+            np.array(tree["left_children"]) < 0,
+        )
+        right, leaves = (
+            np.where(is_leaf, -1, right),
+            np.reshape(tree["leaf_weights"], (-1, len(bundle.classes)))[np.where(is_leaf, right, 0)],
+        )
         return {
-            "children_left": left, "children_right": right, "children_default": np.where(tree["default_left"], left, right),
-            "features": np.array(tree["split_indices"]), "values": leaves, "node_sample_weight": np.array(tree["sum_hessian"]),
+            "children_left": left,
+            "children_right": right,
+            "children_default": np.where(tree["default_left"], left, right),
+            "features": np.array(tree["split_indices"]),
+            "values": leaves,
+            "node_sample_weight": np.array(tree["sum_hessian"]),
             # It sends an equal value left, and XGBoost right.
             "thresholds": np.nextafter(np.float32(tree["split_conditions"]), np.float32(-np.inf)).astype(float),
         }
 
-    return {"trees": [arrays(tree) for tree in json.loads(bundle.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]]}
+    return {
+        "trees": [
+            arrays(tree) for tree in json.loads(bundle.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
+        ]
+    }
 
 
 @pytest.mark.parametrize("trained", ["sieve", "xgboost", "random_forest"], indirect=True)
@@ -115,6 +142,9 @@ def test_shapley_values_of_trees_are_the_shap_packages(trained):
     rows, bundle = trained.scored[~trained.scored.novel].groupby("predicted").head(10).sort_values("row_id"), trained.bundle
     expected = shap.TreeExplainer(for_the_shap_package(bundle))(bundle.encode(pl.from_pandas(rows)))
     ours = trained.frame(f"SELECT * FROM shap(scored) WHERE row_id IN ({', '.join(map(str, rows.row_id))})")
-    ours, own = ours.sort_values("row_id", kind="stable"), (np.arange(len(rows)), rows.predicted.map(bundle.classes.index).to_numpy())
+    ours, own = (
+        ours.sort_values("row_id", kind="stable"),
+        (np.arange(len(rows)), rows.predicted.map(bundle.classes.index).to_numpy()),
+    )
     np.testing.assert_allclose(ours.contribution.to_numpy().reshape(len(rows), -1), expected.values[own[0], :, own[1]], atol=1e-4)
     np.testing.assert_allclose(ours.groupby("row_id").base_value.first(), expected.base_values[own], atol=1e-4)

@@ -33,7 +33,9 @@ def test_a_budget_of_alerts_a_day(flowsieve, week):
     flowsieve.run("table", data=week, **{"detector.alerts_per_day": 40})
     assert flowsieve.json("models", "show", "detector")["false_alarms"] == pytest.approx(40 * 7 / 60_000, rel=0.01)
     assert 10 < flowsieve.values(RATE.format("test"))[0] * 54_000 / 7 < 55
-    both = flowsieve("check", "table", f"--set=data={week}", "--set=detector.alerts_per_day=4", "--set=detector.threshold=0.3", exit=3)
+    both = flowsieve(
+        "check", "table", f"--set=data={week}", "--set=detector.alerts_per_day=4", "--set=detector.threshold=0.3", exit=3
+    )
     assert "only one of" in both.stderr
 
 
@@ -84,12 +86,20 @@ def test_without_attack_labels_novelty_is_trained(flowsieve, flows, labels):
 def test_a_prototype_of_one_hosts_attack_is_dropped(flowsieve, week):
     rows = pd.read_parquet(week).query("label == 'benign'").drop(columns="label").reset_index(drop=True)
     attack = rows.index[::100]
-    rows.loc[attack, ["src_ip", "dst_ip", "dst_port", "src_bytes", "src_packets"]] = ["10.9.9.9", "198.51.100.7", 4444, 900_000_000, 700_000]
+    rows.loc[attack, ["src_ip", "dst_ip", "dst_port", "src_bytes", "src_packets"]] = [
+        "10.9.9.9",
+        "198.51.100.7",
+        4444,
+        900_000_000,
+        700_000,
+    ]
     rows.to_parquet(flowsieve.folder / "t.parquet")
     recall = "SELECT avg(novel::int) FROM scored WHERE src_ip = '10.9.9.9'"
     flowsieve.run("table", data="t.parquet")
     assert flowsieve.values(recall)[0] > 0.95
-    assert flowsieve.values("SELECT sum(value) FROM audit WHERE finding = 'dropped_prototype' AND subject = '10.9.9.9'")[0] > 0.6 * len(attack)
+    assert flowsieve.values("SELECT sum(value) FROM audit WHERE finding = 'dropped_prototype' AND subject = '10.9.9.9'")[
+        0
+    ] > 0.6 * len(attack)
     flowsieve.run("table", data="t.parquet", **{"detector.settings.novelty.most_dropped": 0})
     assert flowsieve.values(recall)[0] < 0.1
 
@@ -105,14 +115,17 @@ def test_training_ignores_file_order_threads_addresses_and_test_labels(flowsieve
 
 
 def test_a_stage_that_calls_predict_follows_its_model(flowsieve, flows):
-    flowsieve.write("p.yaml", f"""
+    flowsieve.write(
+        "p.yaml",
+        f"""
 stages:
   verdicts: {{ sql: "SELECT predicted, model_version FROM predict(flows)" }}
   findings: {{ sql: "SELECT DISTINCT model_version FROM audit" }}
   raw: {{ ingest: {{ from: {flows} }} }}
   flows: {{ sql: "SELECT * FROM stratified_split(raw)" }}
   detector: {{ train: {{ on: flows, model: xgboost }} }}
-""")
+""",
+    )
     flowsieve.run("p.yaml")
     assert flowsieve.run("p.yaml")["verdicts"]["status"] == "cached"
     assert flowsieve.run("p.yaml", **{"detector.seed": 1})["verdicts"]["reasons"] == ["the model `detector` changed"]
@@ -124,5 +137,7 @@ stages:
     both = "(SELECT * FROM predict(flows, model => 'detector@1') UNION ALL SELECT * FROM predict(flows, model => 'detector@2'))"
     flowsieve.run("p.yaml", **{"detector.model": "random_forest"})
     both = both.replace("@2", "@3")
-    outputs = flowsieve.values(f"SELECT DISTINCT output FROM shap({both}) WHERE row_id = {flowsieve.values('SELECT min(row_id) FROM raw')[0]}")
+    outputs = flowsieve.values(
+        f"SELECT DISTINCT output FROM shap({both}) WHERE row_id = {flowsieve.values('SELECT min(row_id) FROM raw')[0]}"
+    )
     assert len(outputs) == 2
