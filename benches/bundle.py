@@ -73,10 +73,12 @@ class Bundle:
         predicted, confidence = np.where(passed, benign, likeliest), np.where(passed, confidence, attacks.max(1))
         if radius:
             distance = pairwise_distances_argmin_min(self.points(x[passed]), self.weights["prototypes"])[1]
-            excess = (distance - radius) / (distance + radius)
-            near = threshold * (1 + excess) if len(self.classes) == 1 else score[passed]
-            novel[passed], score[passed] = excess >= 0, np.where(excess >= 0, threshold + (1 - threshold) * excess, near)
-            confidence = 1 - score if len(self.classes) == 1 else confidence
+            remoteness = distance / (distance + radius)
+            if len(self.classes) == 1:
+                novel, score, confidence = remoteness >= threshold, remoteness, 1 - remoteness
+            else:
+                novel[passed] = remoteness >= 0.5
+                score[novel] = threshold + (1 - threshold) * (2 * remoteness[remoteness >= 0.5] - 1)
             if decision["novel_as"] == "anomaly":
                 predicted[novel], confidence[novel] = len(self.classes), score[novel]
             else:

@@ -18,7 +18,8 @@ stages:
       seed: ${seed}
       shared_with: ${shared_with}
       settings:
-        sieve: { novel_as: likeliest_attack }
+        # Chosen on three splits in time of the training and validation rows.
+        sieve: { novel_as: likeliest_attack, class_weights: 0.75, feature_share: 0.09, bins: 256, learning_rate: 0.1, rounds: 200 }
   scored:
     score: { on: flows, model: detector }
   metrics:

@@ -21,7 +21,8 @@ stages:
       model: ${model}
       seed: ${seed}
       settings:
-        sieve: { novel_as: likeliest_attack }
+        # Chosen by leaving attack names out of the training file.
+        sieve: { novel_as: likeliest_attack, false_alarms: 0.003, novelty_share: 0.7, prototypes: 900 }
   scored:
     score: { on: flows, model: detector }
   metrics:

@@ -115,6 +115,8 @@ stages:
     assert flowsieve.values(recall)[0] > 0.8
     pd.read_csv(flows).drop(columns="ts").to_csv(flowsieve.folder / "timeless.csv", index=False)
     assert "lacks: `ts`" in flowsieve("score", "detector", "timeless.csv", exit=4).stderr
+    pd.read_csv(flows).assign(ts=None).to_csv(flowsieve.folder / "timeless.csv", index=False)
+    assert "no row has a `ts`" in flowsieve("score", "detector", "timeless.csv", exit=4).stderr
     plain = {"detector.context": "null", "detector.features": "SELECT * FROM input"}
     flowsieve.run("p.yaml", **plain)
     assert "pair_gap" not in flowsieve.json("models", "show", "detector")["features"]

@@ -64,8 +64,12 @@ def test_predict_gives_the_stages_scores_whatever_the_filter(trained, flows):
     for rows in (
         "(SELECT * FROM raw WHERE label <> 'benign' AND row_id % 7 = 0)",
         "(SELECT f.* FROM flows f JOIN scored s ON f.row_id = s.row_id WHERE s.label <> 'benign' AND f.row_id % 7 = 0)",
+        "(SELECT * FROM (SELECT * FROM raw WHERE label = 'scan' UNION ALL BY NAME SELECT * FROM flows WHERE label <> 'scan')"
+        " WHERE label <> 'benign' AND row_id % 7 = 0)",
     ):
         assert_same_verdicts(trained.frame(f"SELECT * FROM predict({rows}, model => 'table.detector@1') ORDER BY row_id"), picked)
+    renamed = "SELECT * FROM predict((SELECT * REPLACE ('x' AS sensor) FROM raw)) ORDER BY row_id"
+    assert_same_verdicts(trained.frame(renamed), scored)
     outside = "SELECT * FROM predict('whole.parquet') WHERE label <> 'benign' AND row_id % 7 = 0 ORDER BY row_id"
     trained("sql", "COPY (SELECT * FROM raw) TO 'whole.parquet'")
     assert_same_verdicts(trained.frame(outside), picked)

@@ -28,12 +28,12 @@ def test_the_gated_cnn_reaches_the_papers_accuracy_on_kdd99(flowsieve, data):
 def test_nsl_kdd_on_both_splits(flowsieve, data):
     flowsieve.run("nsl-kdd", data=data / "nsl-kdd")
     metrics = dict(flowsieve.values(TEST_METRICS))
-    assert metrics["support"] == 22_544 and metrics["accuracy"] > 0.75
+    assert metrics["support"] == 22_544 and metrics["accuracy"] > 0.85 and metrics["binary_accuracy"] > 0.905
     assert not {"difficulty", "attack_name"} & set(flowsieve.json("models", "show", "detector")["features"])
     flowsieve("score", "detector", data / "nsl-kdd/KDDTest+.arff.gz", "--into", "arff")
     predicted = "SELECT predicted FROM {} ORDER BY row_id"
     assert flowsieve.values(predicted.format("arff")) == flowsieve.values(predicted.format("scored WHERE split = 'test'"))
-    flowsieve.run("nsl-kdd", data=data / "nsl-kdd", split="pooled")
+    flowsieve.run("nsl-kdd", data=data / "nsl-kdd", split="pooled", model="xgboost")
     assert dict(flowsieve.values(TEST_METRICS))["accuracy"] > 0.99
 
 
@@ -63,11 +63,11 @@ def test_a_public_table_is_read_as_pandas_reads_it(flowsieve, data, file, separa
 @pytest.mark.parametrize(
     ("pipeline", "folder", "split", "test_rows", "accuracy"),
     [
-        ("ton-iot", "ton-iot", "stratified", 38_095, 0.98),
-        ("cicids2017", "cicids2017-improved", "time", 8_690, 0.9),
+        ("ton-iot", "ton-iot", "stratified", 38_095, 0.988),
+        ("cicids2017", "cicids2017-improved", "time", 8_690, 0.95),
         ("cicids2017", "cicids2017", "stratified", None, 0.95),
         ("cicids2017", "cse-cic-ids2018", "stratified", None, 0.95),
-        ("bot-iot", "nf-bot-iot-v2", "stratified", 55_756, 0.98),
+        ("bot-iot", "nf-bot-iot-v2", "stratified", 55_756, 0.994),
         ("bot-iot", "bot-iot", "stratified", None, 0.9),
         ("bot-iot", "bot-iot/Data_exfiltration.csv.gz", "time", 29, 0.7),
     ],

@@ -29,6 +29,13 @@ def test_the_threshold_spends_the_budget_and_no_more(flowsieve, week, model, rat
     assert ((rows.predicted == "anomaly") == rows.novel).all() and rows.novel.any() == (model != "xgboost")
 
 
+def test_a_threshold_of_novelty_moves_its_verdicts(flowsieve, flows):
+    flowsieve.run("table", data=flows, model="novelty")
+    expected = flowsieve.values("SELECT attack_score >= 0.3 FROM scored ORDER BY row_id")
+    flowsieve.run("table", data=flows, model="novelty", **{"detector.threshold": 0.3})
+    assert flowsieve.values("SELECT novel FROM scored ORDER BY row_id") == expected and 0.1 < np.mean(expected) < 0.9
+
+
 def test_a_budget_of_alerts_a_day(flowsieve, week):
     flowsieve.run("table", data=week, **{"detector.alerts_per_day": 40})
     assert flowsieve.json("models", "show", "detector")["false_alarms"] == pytest.approx(40 * 7 / 60_000, rel=0.01)
@@ -134,9 +141,8 @@ stages:
     assert "lacks: `dst_port`" in flowsieve("sql", "SELECT * FROM predict((SELECT * EXCLUDE (dst_port) FROM raw))", exit=4).stderr
     assert "name a model" in flowsieve("sql", "SELECT * FROM shap(raw)", exit=3).stderr
 
-    both = "(SELECT * FROM predict(flows, model => 'detector@1') UNION ALL SELECT * FROM predict(flows, model => 'detector@2'))"
+    both = "(SELECT * FROM predict(flows, model => 'detector@1') UNION ALL SELECT * FROM predict(flows, model => 'detector@3'))"
     flowsieve.run("p.yaml", **{"detector.model": "random_forest"})
-    both = both.replace("@2", "@3")
     outputs = flowsieve.values(
         f"SELECT DISTINCT output FROM shap({both}) WHERE row_id = {flowsieve.values('SELECT min(row_id) FROM raw')[0]}"
     )

@@ -17,7 +17,7 @@ use crate::models::bundle::Bundle;
 use crate::models::detector::{Detector, scored_schema};
 use crate::pipeline::new_run_id;
 use crate::resources;
-use crate::scoring::{self, Scorer};
+use crate::scoring::{self, Scorer, history};
 use crate::sql::{Scope, Session, quoted};
 use crate::stages::Job;
 
@@ -130,7 +130,7 @@ impl Score {
             for batch in read(Some(inputs))? {
                 stream.add(&batch?, Part::Both)?;
             }
-            Ok(stream.finish()?)
+            history::finish(stream, &detector.deriver, true)
         };
         let mut contexts = detector.deriver.context.as_ref().map(contexts).transpose()?;
         let (schema, scorer, mut rows) = (scored_schema(columns), Scorer::new(detector, Some(&new_run_id())), 0);

@@ -154,9 +154,9 @@ impl Deriver {
                 "for host context, the model needs columns that the data lacks: {}",
                 missing.join(", ")
             ))),
-            true if self.context.is_some() && is_untimed => {
-                Err(Error::Data("`ts` holds no times here, and host context needs them".to_owned()))
-            }
+            true if self.context.is_some() && is_untimed => Err(Error::Data(
+                "`ts` holds no times here, and host context needs them; cast it to a timestamp".to_owned(),
+            )),
             true => Ok(()),
         }
     }

@@ -92,15 +92,17 @@ impl Decision {
         let has_classes = odds.first().is_some_and(|odds| odds.likeliest_attack.is_some());
         let distances = prototypes.distances(rows, &passed, if has_classes { 0.999 * radius } else { 0.0 });
         for (row, distance) in passed.into_iter().zip(distances) {
-            // From −1 at a prototype, through 0 at the radius, towards 1.
-            let excess = f64::from(distance - radius) / f64::from(distance + radius);
-            if excess >= 0.0 {
-                let attack_score = self.threshold + (1.0 - self.threshold) * excess;
+            // From 0 at a prototype, through ½ at the radius, towards 1.
+            let remoteness = f64::from(distance) / (f64::from(distance) + f64::from(radius));
+            let (novel, attack_score) = match has_classes {
+                true => (remoteness >= 0.5, self.threshold + (1.0 - self.threshold) * (2.0 * remoteness - 1.0)),
+                false => (remoteness >= self.threshold, remoteness),
+            };
+            if novel {
                 let named = odds[row].likeliest_attack.filter(|_| self.novel_as == NovelAs::LikeliestAttack);
                 let (class, confidence) = named.map_or((None, attack_score), |(class, p)| (Some(class), p));
-                verdicts[row] = Verdict { class, confidence, attack_score, novel: true };
+                verdicts[row] = Verdict { class, confidence, attack_score, novel };
             } else if !has_classes {
-                let attack_score = self.threshold * (1.0 + excess);
                 verdicts[row] = Verdict { confidence: 1.0 - attack_score, attack_score, ..verdicts[row] };
             }
         }

@@ -1,14 +1,13 @@
-//! Host context from the lake's tables, of which only a few columns and dates are read.
+//! Host context for the rows that are scored.
 
 use std::borrow::BorrowMut;
 
 use datafusion::arrow::array::RecordBatch;
-use flowsieve_udfs::context::{Contexts, Part, Stream};
+use flowsieve_udfs::context::{Contexts, NEEDS, Stream};
 
-use crate::error::Result;
-use crate::lake::manifest::{Partition, Table};
-use crate::lake::store::Store;
-use crate::sql::Session;
+use crate::error::{Error, Result};
+use crate::features::derive::Deriver;
+use crate::lake::manifest::Partition;
 
 /// Whether flows of `other` may be in the context of those of `own`. A flow that lasts past midnight sees the next date's.
 pub fn is_near(own: &Partition, other: &Partition) -> bool {
@@ -16,10 +15,21 @@ pub fn is_near(own: &Partition, other: &Partition) -> bool {
     own == other || own.is_mixed() || other.is_mixed() || (own.sensor == other.sensor && are_adjacent)
 }
 
-/// Adds a table's rows, in the order in which they were written.
-pub fn add(stream: &mut Stream, session: &Session, store: &Store, table: &Table, part: Part) -> Result<()> {
-    let narrow = table.with_columns(|name| stream.inputs().iter().any(|input| input == name));
-    session.scan(store, &narrow)?.try_for_each(|batch| Ok(stream.add(&batch?, part)?))
+/// Rows without a time or an address get no context. That is refused if they are all of a `whole` input.
+pub fn finish(stream: Stream, deriver: &Deriver, whole: bool) -> Result<Contexts> {
+    match stream.unplaced() {
+        (0, _) => {}
+        _ if !NEEDS.iter().all(|column| deriver.requires(column)) => {}
+        (unplaced, asked) if whole && unplaced == asked => {
+            return Err(Error::Data(
+                "no row has a `ts`, a `src_ip` and a `dst_ip`, which the model needs for host context".to_owned(),
+            ));
+        }
+        (unplaced, _) => {
+            tracing::warn!("{unplaced} rows lack a time or an address, and are scored without host context")
+        }
+    }
+    Ok(stream.finish()?)
 }
 
 /// Gives rows their contexts, if there are any.

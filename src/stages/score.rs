@@ -6,6 +6,7 @@ use serde::Deserialize;
 use super::partitions::Piece;
 use super::{Flaw, Job, Output, Place, Read, Stage};
 use crate::error::{Error, Result};
+use crate::features::derive::Deriver;
 use crate::lake::manifest::{Recipe, Table};
 use crate::models::detector::{Detector, scored_schema};
 use crate::scoring::{self, Scorer, history};
@@ -48,7 +49,7 @@ impl Job<'_> {
             return Err(Error::input(file, format!("the model needs the column `{column}`, which this file lacks")));
         }
         let pieces = self.pieces(on, |own, other| deriver.context.is_some() && history::is_near(own, other))?;
-        let mut contexts = deriver.context.as_ref().map(|inputs| self.contexts(inputs, table, &pieces)).transpose()?;
+        let mut contexts = self.contexts(deriver, table, &pieces)?;
         let scorer = Scorer::new(detector, Some(self.run_id));
         self.remake(pieces, &scored_schema(&table.schema()), |partition, near, writer| {
             let rows = self.session.scan(&self.lake.store, &near.part(|other| other == partition))?;
@@ -56,16 +57,22 @@ impl Job<'_> {
         })
     }
 
-    /// Those of the stale pieces' rows, from one pass.
-    fn contexts(&self, inputs: &[String], table: &Table, pieces: &[Piece]) -> Result<Contexts> {
+    /// Those of the stale pieces' rows, if the model reads them, from one pass over a few columns.
+    fn contexts(&self, deriver: &Deriver, table: &Table, pieces: &[Piece]) -> Result<Option<Contexts>> {
+        let Some(inputs) = &deriver.context else { return Ok(None) };
+        let table = table.with_columns(|name| inputs.iter().any(|input| input == name));
         let stale: Vec<_> = pieces.iter().filter(|piece| piece.is_stale()).map(|piece| piece.partition).collect();
         let mut stream = Stream::new(inputs, &self.session.context.task_ctx());
-        let mut add = |rows: Table, part| history::add(&mut stream, self.session, &self.lake.store, &rows, part);
+        let mut add = |rows: Table, part| {
+            self.session
+                .scan(&self.lake.store, &rows)?
+                .try_for_each(|batch| Result::<()>::Ok(stream.add(&batch?, part)?))
+        };
         stale.iter().try_for_each(|&own| add(table.part(|other| other == own), Part::Both))?;
         add(
             table.part(|other| !stale.contains(&other) && stale.iter().any(|own| history::is_near(own, other))),
             Part::History,
         )?;
-        Ok(stream.finish()?)
+        history::finish(stream, deriver, stale.len() == pieces.len()).map(Some)
     }
 }

@@ -210,8 +210,8 @@ impl Audit {
         self.findings.extend(dropped.iter().map(|Dropped { flows, occasions, host }| Finding {
             finding: "dropped_prototype",
             message: match host {
-                Some(host) => format!("a prototype of {flows} flows rests on the one host {host}"),
-                None => format!("a prototype of {flows} flows rests on only {occasions} occasions"),
+                Some(host) => format!("a prototype rests on the one host {host}"),
+                None => format!("a prototype rests on few occasions ({occasions})"),
             },
             subject: host.clone(),
             value: Some(*flows as f64),

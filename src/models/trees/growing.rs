@@ -60,12 +60,13 @@ impl Growth {
     }
 
     fn booster(&self, task: &Task, matrices: &[&Binned], own: &[(&'static str, String)]) -> Result<Booster> {
+        xgboost::use_threads(threads(task.rows))?;
         let mut parameters = vec![
             ("tree_method", "hist".to_owned()),
             ("max_depth", self.depth.to_string()),
             ("max_bin", self.bins.to_string()),
             ("seed", (task.seed as i64).to_string()),
-            ("nthread", resources::get().threads.to_string()),
+            ("nthread", threads(task.rows).to_string()),
         ];
         parameters.extend(self.parameters.iter().map(|(name, value)| (*name, value.to_string())));
         Booster::new(matrices, &[&parameters, own].concat())
@@ -73,9 +74,9 @@ impl Growth {
 
     /// Rows that are binned `like` others are not trained on, and get no class weights.
     fn bin(&self, rows: &Dataset, like: Option<&Binned>, targets: impl Fn(&[u32]) -> Vec<f32>) -> Result<Binned> {
-        xgboost::use_threads(resources::get().threads)?;
+        xgboost::use_threads(threads(rows))?;
         let (matrix, labels) = rows.shard(0)?;
-        let (binned, targets) = (Binned::new(&matrix, like, self.bins, resources::get().threads)?, targets(labels));
+        let (binned, targets) = (Binned::new(&matrix, like, self.bins, threads(rows))?, targets(labels));
         binned.set(c"label", &targets, targets.len() / labels.len())?;
         // Where equal features have different labels, only their counts say which is the likelier.
         let rows = || {
@@ -97,6 +98,12 @@ impl Growth {
         )?;
         Ok(binned)
     }
+}
+
+/// On a small table, threads wait for each other longer than they work, and on a busy machine many times longer.
+fn threads(rows: &Dataset) -> usize {
+    const CELLS_A_THREAD: usize = 200_000;
+    (rows.labels.len() * rows.width / CELLS_A_THREAD).clamp(1, resources::get().threads)
 }
 
 /// Scoring reads only our form of the trees. XGBoost's is kept for other tools.

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use datafusion::arrow::datatypes::Schema;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use flowsieve_udfs::context::NEEDS;
+use flowsieve_udfs::context;
 use serde_json::{Map, Value, json};
 
 use crate::error::{Error, Result};
@@ -15,15 +15,15 @@ use crate::lake::provider::Files;
 /// A schema and a table.
 pub type Name = (String, String);
 
-/// The argument `history`: the tables whose times and addresses `plan` passes on unchanged.
+/// The argument `history`: the tables whose flows `plan` passes on, unchanged in all that context is made of.
 pub fn history(plan: &LogicalPlan) -> Map<String, Value> {
     Map::from_iter([("history".to_owned(), json!(tables(plan)))])
 }
 
 fn tables(plan: &LogicalPlan) -> BTreeSet<Name> {
-    let [times, sources, destinations] =
-        NEEDS.map(|name| origins(plan, plan.schema().index_of_column_by_name(None, name)?, name));
-    times.filter(|times| sources.as_ref() == Some(times) && destinations.as_ref() == Some(times)).unwrap_or_default()
+    let inputs = context::inputs(plan.schema().as_arrow()).unwrap_or_default();
+    let mut each = inputs.iter().map(|name| origins(plan, plan.schema().index_of_column_by_name(None, name)?, name));
+    each.next().flatten().filter(|first| each.all(|other| other.as_ref() == Some(first))).unwrap_or_default()
 }
 
 /// The tables whose column `name` the plan's column at `index` copies. `None` if any of its rows are not from the lake.

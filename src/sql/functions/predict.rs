@@ -21,9 +21,9 @@ pub const FUNCTION: Function = Function {
         name: "predict",
         syntax: "predict(t, model => 'detector')",
         description: "`t` with the columns of [`scored`](lake.md#tables), as the `score` stage gives them, and a NULL `run_id`. \
-            `model` is a name such as `detector`, `kdd99.detector` or `detector@2`.\n\nRows whose `ts`, `src_ip` and `dst_ip` \
-            come unchanged from a table of the lake get their host context from that whole table, whatever the filter. Any \
-            other rows, such as a file's, are their own history.",
+            `model` is a name such as `detector`, `kdd99.detector` or `detector@2`.\n\nRows from a table of the lake get their \
+            host context from that whole table, whatever the filter. A file's rows are their own history, and so are rows in \
+            which the query has changed a column that context is made of, such as `ts`, `duration` or `sensor`.",
     },
     bind: bind::<Predict>,
 };
@@ -52,8 +52,7 @@ impl Call for Predict {
 
     fn run(&self, input: Spool, _: SchemaRef) -> Result<Batches> {
         let (around, scorer) = (Surroundings::of(input.task())?, self.scorer(input.task(), input.schema())?);
-        let inputs = scorer.detector.deriver.context.as_ref();
-        let contexts = inputs.map(|inputs| around.contexts(inputs, &input, &self.history)).transpose()?;
+        let contexts = around.contexts(&scorer.detector.deriver, &input, &self.history)?;
         Ok(batches(parallel::lazily(history::attach(rows_of(&input), contexts), move |batch| scorer.score(&batch))))
     }
 }

@@ -76,9 +76,11 @@ impl Call for Shap {
     fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches, DataFusionError> {
         let around = Surroundings::of(input.task())?;
         let named = self.model.as_deref().map(|model| around.detectors.get(model)).transpose()?;
-        named.as_ref().map(|detector| detector.deriver.check(input.schema())).transpose()?;
-        let inputs = named.as_ref().and_then(|detector| detector.deriver.context.as_ref());
-        let contexts = inputs.map(|inputs| around.contexts(inputs, &input, &self.history)).transpose()?;
+        let mut contexts = None;
+        if let Some(detector) = &named {
+            detector.deriver.check(input.schema())?;
+            contexts = around.contexts(&detector.deriver, &input, &self.history)?;
+        }
         let pieces = history::attach(rows_of(&input), contexts).flat_map(|batch| match batch {
             Ok(batch) => {
                 let piece = |first: usize| Ok(batch.slice(first, ROWS_AT_ONCE.min(batch.num_rows() - first)));

@@ -265,8 +265,12 @@ impl Stage for Train {
             training.run(rows.targets(inputs.as_deref())?, rows.split("validation", inputs.is_some())?)?;
 
         let deriver = bundle.card.derivation.compile_for(&bundle.card.encoder)?;
-        audit.repeats(session, &on, &deriver.own_columns().map(|field| field.name().as_str()).collect::<Vec<_>>())?;
         if rows.has(&self.on, "label") {
+            audit.repeats(
+                session,
+                &on,
+                &deriver.own_columns().map(|field| field.name().as_str()).collect::<Vec<_>>(),
+            )?;
             audit.missing_classes(session, &on)?;
         }
         audit.dropped_prototypes(&dropped);

@@ -89,6 +89,7 @@ pub struct Stream {
     events: Sorter<EVENT>,
     task: Arc<TaskContext>,
     asked: u64,
+    unplaced: u64,
     /// The first and last moments that were asked for.
     span: (i64, i64),
 }
@@ -101,12 +102,14 @@ impl Stream {
             events: Sorter::new(task),
             task: task.clone(),
             asked: 0,
+            unplaced: 0,
             span: (LATEST, -LATEST),
         }
     }
 
-    pub fn inputs(&self) -> &[String] {
-        &self.inputs
+    /// Of the rows that have asked: those without a time or an address, and all.
+    pub fn unplaced(&self) -> (u64, u64) {
+        (self.unplaced, self.asked)
     }
 
     pub fn add(&mut self, batch: &RecordBatch, part: Part) -> Result<()> {
@@ -152,7 +155,10 @@ impl Stream {
                 position << 1 | u64::from(counts),
             ])?;
         }
-        self.asked += if part == Part::History { 0 } else { batch.num_rows() as u64 };
+        if part != Part::History {
+            self.asked += batch.num_rows() as u64;
+            self.unplaced += placed.map_or(0, |placed| placed.null_count() as u64);
+        }
         Ok(())
     }
 
