@@ -21,7 +21,7 @@ build: native
 
 demo: build
 	"$(FLOWSIEVE_BINARY)" run demo
-	"$(FLOWSIEVE_BINARY)" sql "SELECT label, predicted, count(*) AS flows FROM scored WHERE split = 'test' GROUP BY 1, 2 ORDER BY 1, 3 DESC"
+	"$(FLOWSIEVE_BINARY)" sql "SELECT host, class, flows, priority, reasons FROM alerts ORDER BY priority DESC LIMIT 10"
 
 test: build tools
 	cargo test --release --locked --lib --test '*'
