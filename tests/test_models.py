@@ -42,7 +42,7 @@ def test_it_learns_about_as_well_as_scikit_learns_forest(trained):
 
 def test_a_raw_file_scores_as_in_the_pipeline_whatever_its_order_and_labels(trained, flows):
     rows = pd.read_csv(flows).sample(700, random_state=0)
-    changed = rows.drop(columns="label").assign(src_ip="192.0.2.1").iloc[:, ::-1]
+    changed = rows.drop(columns="label").assign(src_ip="192.0.2.1", state=rows.state.str.title()).iloc[:, ::-1]
     assert_same_verdicts(score(trained, changed, "--threads", 1), trained.scored.iloc[rows.index])
 
 

@@ -71,6 +71,12 @@ impl Code {
     }
 }
 
+/// A new value that is a known one in another letter case is that one.
+fn code_of(known: &IndexSet<String>, value: &str) -> usize {
+    let recased = || known.get_index_of(&value.to_lowercase()).or_else(|| known.get_index_of(&value.to_uppercase()));
+    known.get_index_of(value).or_else(recased).unwrap_or(known.len())
+}
+
 impl Encoder {
     /// Each feature's slots in an encoded row.
     pub fn slots(&self) -> Vec<Range<usize>> {
@@ -110,10 +116,10 @@ impl Encoder {
                     }
                 }),
                 Code::Ordinal(known) => rows.zip(&text(column)?).for_each(|(row, value)| {
-                    row[0] = value.map_or(f32::NAN, |value| known.get_index_of(value).unwrap_or(known.len()) as f32);
+                    row[0] = value.map_or(f32::NAN, |value| code_of(known, value) as f32);
                 }),
                 Code::OneHot(known) => rows.zip(&text(column)?).for_each(|(row, value)| {
-                    value.into_iter().for_each(|value| row[known.get_index_of(value).unwrap_or(known.len())] = 1.0);
+                    value.into_iter().for_each(|value| row[code_of(known, value)] = 1.0);
                 }),
             }
             at += code.slots();
