@@ -8,8 +8,11 @@ use crate::features::matrix::Matrix;
 /// Fewer validation rows than this would fit noise.
 const LEAST_ROWS: usize = 100;
 
-/// A row's part of a slope, from its logits, its probabilities and its label.
-type Slope<'a> = &'a (dyn Fn(&[f32], &[f64], usize) -> f64 + Sync);
+/// A normal prior of this precision keeps the shift near 0 where no row is near the border.
+const PRIOR: f64 = 0.25;
+
+/// A loss; its slopes by the inverse temperature and by the shift; and its curvature by the first, by both and by the second.
+type Loss = [f64; 6];
 
 /// Temperature scaling (Guo et al., 2017), with a shift that undoes what balancing did to the odds of an attack.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -23,34 +26,59 @@ pub struct Calibration {
 }
 
 impl Calibration {
-    /// The one that gives `labels` the greatest likelihood.
+    /// The one that gives `labels` the greatest likelihood, with a temperature from a quarter to 8.
     pub fn fit(logits: &Matrix, labels: &[u32], benign: usize) -> Self {
         let mut fitted = Self { benign, temperature: 1.0, shift: 0.0 };
         if labels.len() < LEAST_ROWS || labels.iter().all(|&label| label == labels[0]) {
             return fitted;
         }
-        // The loss is convex in the inverse temperature and in the shift, so its slopes say which way to go.
-        let slope = |trial: Self, of_row: Slope| -> f64 {
-            let row = |probabilities: &mut Vec<f64>, (logits, &label): (&[f32], &u32)| {
-                trial.probabilities(logits, probabilities);
-                of_row(logits, probabilities, label as usize)
-            };
-            let rows: Vec<f64> = logits.values.par_chunks(logits.width).zip(labels).map_init(Vec::new, row).collect();
-            rows.iter().sum()
-        };
-        let by_sharpness = |logits: &[f32], probabilities: &[f64], label: usize| {
-            probabilities.iter().zip(logits).map(|(p, &logit)| p * f64::from(logit - logits[label])).sum()
-        };
-        let by_shift =
-            |_: &[f32], probabilities: &[f64], label: usize| probabilities[benign] - f64::from(label == benign);
-        for _ in 0..3 {
-            // A normal prior keeps the shift near 0 where no row is near the border.
-            fitted.shift =
-                root(-12.0, 12.0, |shift| slope(Self { shift, ..fitted }, &by_shift) + f64::from(shift) / 4.0);
-            let cooled = |power: f32| Self { temperature: power.exp2(), ..fitted };
-            fitted = cooled(root(-2.0, 3.0, |power| -slope(cooled(power), &by_sharpness)));
+        // The loss is convex, so Newton's method finds its least, with steps halved until they lower it.
+        let mut here = fitted.loss(logits, labels);
+        for _ in 0..30 {
+            let ([loss, slope, shift_slope, curvature, mixed, shift_curvature], sharpness) =
+                (here, f64::from(fitted.temperature.recip()));
+            let step = (mixed * shift_slope - shift_curvature * slope)
+                / (curvature * shift_curvature - mixed * mixed).max(1e-12);
+            let step = (sharpness + step).clamp(0.125, 4.0) - sharpness;
+            let shift_step = -(shift_slope + mixed * step) / shift_curvature;
+            let mut trials = (0..10).map(|halvings| {
+                let share = 0.5_f64.powi(halvings);
+                let (temperature, shift) =
+                    ((sharpness + share * step).recip() as f32, fitted.shift + (share * shift_step) as f32);
+                let trial = Self { benign, temperature, shift };
+                (trial, trial.loss(logits, labels))
+            });
+            let Some(better) = trials.find(|(_, there)| there[0] < loss) else { break };
+            (fitted, here) = better;
+            if loss - here[0] < 1e-3 {
+                break;
+            }
         }
         fitted
+    }
+
+    fn loss(&self, logits: &Matrix, labels: &[u32]) -> Loss {
+        let row = |probabilities: &mut Vec<f64>, (logits, &label): (&[f32], &u32)| {
+            self.probabilities(logits, probabilities);
+            let (label, logit) = (label as usize, |class: usize| f64::from(logits[class]));
+            let expect = |value: &dyn Fn(usize) -> f64| {
+                probabilities.iter().enumerate().map(|(class, p)| p * value(class)).sum::<f64>()
+            };
+            let (mean, benign) = (expect(&logit), probabilities[self.benign]);
+            [
+                -probabilities[label].max(1e-40).ln(),
+                mean - logit(label),
+                benign - f64::from(label == self.benign),
+                expect(&|class| (logit(class) - mean).powi(2)),
+                benign * (logit(self.benign) - mean),
+                benign * (1.0 - benign),
+            ]
+        };
+        // Summed in order, so that the number of threads changes nothing.
+        let rows: Vec<Loss> = logits.values.par_chunks(logits.width).zip(labels).map_init(Vec::new, row).collect();
+        let shift = f64::from(self.shift);
+        let prior = [PRIOR * shift * shift / 2.0, 0.0, PRIOR * shift, 0.0, 0.0, PRIOR];
+        rows.iter().fold(prior, |sum, row| std::array::from_fn(|part| sum[part] + row[part]))
     }
 
     pub fn probabilities(&self, logits: &[f32], probabilities: &mut Vec<f64>) {
@@ -62,15 +90,6 @@ impl Calibration {
         let scale = probabilities.iter().sum::<f64>().recip();
         probabilities.iter_mut().for_each(|probability| *probability *= scale);
     }
-}
-
-/// Where a rising function is 0, or the nearer end.
-fn root(mut low: f32, mut high: f32, rising: impl Fn(f32) -> f64) -> f32 {
-    for _ in 0..11 {
-        let middle = low.midpoint(high);
-        if rising(middle) < 0.0 { low = middle } else { high = middle }
-    }
-    low.midpoint(high)
 }
 
 #[cfg(test)]
