@@ -16,7 +16,7 @@ pub struct Dropped {
     pub host: Option<String>,
 }
 
-/// The prototypes that rest on few occasions or on one host, the weakest first, up to the share `most` of the
+/// The prototypes that rest on one host and then those on few occasions, the weakest first, up to the share `most` of the
 /// flows. `owners` has each row's prototype.
 pub fn doubtful(owners: Vec<usize>, prototypes: usize, origins: &Origins, most: f64) -> Vec<(usize, Dropped)> {
     let mut members = vec![Vec::new(); prototypes];
@@ -35,7 +35,7 @@ pub fn doubtful(owners: Vec<usize>, prototypes: usize, origins: &Origins, most: 
     let mut all: Vec<(usize, Dropped)> = members.into_iter().map(weigh).enumerate().collect();
     let mean = all.iter().map(|(_, own)| own.occasions).sum::<usize>() as f64 / prototypes as f64;
     all.retain(|(_, own)| own.host.is_some() || (own.occasions as f64) < LITTLE * mean);
-    all.sort_by_key(|(_, own)| own.occasions);
+    all.sort_by_key(|(_, own)| (own.host.is_none(), own.occasions));
     let mut room = (most * owners.len() as f64) as usize;
     all.retain(|(_, own)| room.checked_sub(own.flows).inspect(|&left| room = left).is_some());
     all
