@@ -3,15 +3,17 @@ PYTHON ?= python3
 CACHE ?= $(CURDIR)
 NATIVE := $(CACHE)/.native
 TOOLS := $(CACHE)/.venv
+CATBOOST := $(CACHE)/.venv-catboost
 PEERS := $(CACHE)/.venv-peers
 
 export LIBTORCH ?= $(NATIVE)/torch
 export XGBOOST_LIB_DIR ?= $(NATIVE)/xgboost/lib
+export CATBOOST_PYTHON ?= $(CATBOOST)/bin/python
 export FLOWSIEVE_BINARY := $(or $(CARGO_TARGET_DIR),$(CURDIR)/target)/release/flowsieve
 
 # $(call install,REQUIREMENTS,FOLDER,COMMAND) runs COMMAND unless FOLDER was made from these requirements.
 install = @cmp -s $(1) $(2)/installed.txt || { echo "installing $(1)"; rm -rf $(2) && $(3) && cp $(1) $(2)/installed.txt; }
-venv = $(call install,$(1),$(2),$(PYTHON) -m venv $(2) && $(2)/bin/pip install -q -r $(1))
+venv = $(call install,$(1),$(2),$(PYTHON) -m venv $(2) && $(2)/bin/pip install -q $(3) -r $(1))
 wheels = $(PYTHON) -m pip install -q --no-compile --target $(NATIVE) -r native-requirements.txt
 
 .PHONY: build demo test lint bench docs native cuda tools
@@ -36,7 +38,7 @@ lint: native tools
 bench: build
 	@test -d "$(FLOWSIEVE_DATA)" || { echo "set FLOWSIEVE_DATA to the folder of data sets; see docs/figures.md"; exit 2; }
 	$(call venv,benches/requirements.txt,$(PEERS))
-	cargo bench --locked --bench gated_cnn --bench forest --no-run
+	cargo bench --locked --bench gated_cnn --bench hyperids --bench forest --no-run
 	$(PEERS)/bin/python benches/compare.py "$(FLOWSIEVE_DATA)" $(CASES)
 
 docs: build
@@ -46,6 +48,7 @@ docs: build
 
 native:
 	$(call install,native-requirements.txt,$(NATIVE),$(wheels) --no-deps)
+	$(call venv,catboost-requirements.txt,$(CATBOOST),--no-deps)
 
 # Adds the CUDA libraries that libtorch loads, about 3 GB.
 cuda: native

@@ -1,4 +1,4 @@
-"""An exported model of trees or prototypes, at work in Polars, XGBoost and scikit-learn.
+"""An exported model of trees or prototypes, at work in Polars, XGBoost, CatBoost and scikit-learn.
 
 It is the peer for speed, and the tests hold flowsieve's scores to it.
 """
@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 from typing import Any
 
+import catboost
 import numpy as np
 import polars as pl
 import xgboost
@@ -29,23 +30,41 @@ class Bundle:
             first, last = tensor["data_offsets"]
             kind = np.float32 if tensor["dtype"] == "F32" else np.uint8
             self.weights[name] = np.frombuffer(content[start + first : start + last], kind).reshape(tensor["shape"])
-        if "booster" in self.weights:
-            self.booster = xgboost.Booster(model_file=bytearray(self.weights["booster"]))
+        self.boosters: dict[str, Any] = {}
+        for name, stored in self.weights.items():
+            if name.endswith("booster"):
+                self.boosters[name.removesuffix("booster")] = xgboost.Booster(model_file=bytearray(stored))
+            if name.endswith("cbm"):
+                self.boosters[name.removesuffix("cbm")] = catboost.CatBoost().load_model(blob=bytes(stored))
 
     def encode(self, rows: pl.DataFrame) -> np.ndarray:
-        def column(name: str, code: Any) -> pl.Expr:
+        def slots(name: str, code: Any) -> list[pl.Expr]:
             if code == "raw":
-                return pl.col(name).cast(pl.Float32)
-            codes = {value: float(index) for index, value in enumerate(code["ordinal"])}
+                return [pl.col(name)]
+            if "scaled" in code:
+                scale, values = code["scaled"]["scale"], rows[name].cast(pl.Float64).to_numpy()
+                values = np.copysign(np.log1p(np.abs(values)), values) if scale["log"] else values
+                scaled = np.nan_to_num(np.interp(values, scale["knots"], scale["heights"]), nan=code["scaled"]["fill"])
+                return [pl.lit(scaled), pl.col(name).is_null()][: 1 + code["scaled"]["flag"]]
+            codes = {value: float(index) for index, value in enumerate(code.get("ordinal") or code["one_hot"])}
             known = pl.col(name).cast(pl.String).replace_strict(codes, default=len(codes), return_dtype=pl.Float32)
-            return pl.when(pl.col(name).is_not_null()).then(known)
+            known = pl.when(pl.col(name).is_not_null()).then(known)
+            return [known] if "ordinal" in code else [known.eq_missing(float(slot)) for slot in range(len(codes) + 1)]
 
-        return rows.select(column(**feature) for feature in self.card["encoder"]["features"]).to_numpy(order="c")
+        encoder = self.card["encoder"]
+        columns = [slot for feature in encoder["features"] for slot in slots(**feature)]
+        columns += [pl.lit(0)] * (encoder["width"] - len(columns))
+        return rows.select(column.cast(pl.Float32).alias(str(nth)) for nth, column in enumerate(columns)).to_numpy(order="c")
 
-    def outputs(self, x: np.ndarray) -> np.ndarray:
-        if "booster" not in self.weights:
-            return np.zeros((len(x), 1))
-        return self.booster.inplace_predict(x, predict_type="margin")
+    def margins(self, x: np.ndarray, prefix: str = "") -> np.ndarray:
+        booster = self.boosters.get(prefix)
+        if isinstance(booster, catboost.CatBoost):
+            return booster.predict(x, prediction_type="RawFormulaVal")
+        return booster.inplace_predict(x, predict_type="margin") if booster else np.zeros((len(x), 1))
+
+    def logits(self, rows: pl.DataFrame, x: np.ndarray) -> np.ndarray:
+        margins = self.margins(x)
+        return np.log(margins.clip(0) + 1e-4) if self.card["kind"] == "random_forest" else margins
 
     def points(self, x: np.ndarray) -> np.ndarray:
         codes, means, scales = self.weights["space"].T
@@ -61,8 +80,7 @@ class Bundle:
     def score(self, rows: pl.DataFrame) -> pl.DataFrame:
         x, decision = self.encode(rows), self.card["decision"]
         benign, threshold, radius = decision["calibration"]["benign"], decision["threshold"], decision["radius"]
-        outputs = self.outputs(x)
-        logits = np.log(outputs.clip(0) + 1e-4) if self.card["kind"] == "random_forest" else outputs
+        logits = self.logits(rows, x)
         logits /= decision["calibration"]["temperature"]
         logits[:, benign] += decision["calibration"]["shift"]
         attacks = softmax(logits, axis=1)

@@ -107,32 +107,76 @@ def trained(inputs: Path, name: str, model: str) -> Path:
 
 
 def forest(inputs: Path) -> Iterator[Timing]:
-    for model in ("xgboost", "sieve", "random_forest"):
+    for model in ("xgboost", "sieve", "random_forest", "catboost"):
         trained(inputs, "flows", model)
         files = [inputs / name for name in (f"flows-{model}.safetensors", "flows.parquet", f"flows-{model}.f32")]
         yield Timing(f"of {model}", json_lines("cargo", "bench", "-q", "--bench", "forest", "--", *files)[0]["seconds"])
 
 
-def sieve_on(inputs: Path, name: str) -> Iterator[Timing]:
-    lake, rows = trained(inputs, name, "sieve"), f"{inputs}/{name}.parquet"
+def trained_hyperids(inputs: Path, name: str) -> Path:
+    """Writes NAME.parquet and NAME-hyperids.safetensors, with the sizes of `paper_small`. Returns the lake.
+
+    `windows` is simulated, with times. `alone` is flows.csv without them.
+    """
+    lake, source = inputs / f"lake-{name}", inputs / f"{name}.parquet"
+    if name == "windows" and not source.exists():
+        run("simulate", "--flows", str(int(1e6 * float(SCALE))), "--seed", SEED, "--output", source)
+    if not source.exists():
+        run("ingest", inputs / "flows.csv", "--into", "rows", "--lake", lake)
+        rows = "SELECT * EXCLUDE (ts, row_id, source_file, sensor) FROM rows ORDER BY row_id"
+        run("sql", f"COPY ({rows}) TO '{source}'", "--lake", lake)
+    own = {"fused_width": 128, "epochs": 2, **({"catboost": "false", "xgboost": "false"} if name == "alone" else {})}
+    settings = {"data": source, "model": "hyperids", "detector.train_rows": 50_000}
+    settings |= {f"detector.settings.hyperids.{key}": value for key, value in own.items()}
+    run("run", "table", "--lake", lake, "--until", "detector", *(f"--set={key}={value}" for key, value in settings.items()))
+    run("models", "export", "detector", inputs / f"{name}-hyperids.safetensors", "--lake", lake)
+    return lake
+
+
+def hyperids(inputs: Path) -> Iterator[Timing]:
+    for name in ("windows", "alone"):
+        files = [inputs / f"{name}-{file}" for file in ("hyperids.safetensors", "network.parquet", "hyperids.f32")]
+        lake = trained_hyperids(inputs, name)
+        run("sql", f"COPY (SELECT * FROM raw ORDER BY row_id LIMIT 51200) TO '{files[1]}'", "--lake", lake)
+        for line in json_lines("cargo", "bench", "-q", "--bench", "hyperids", "--", *files):
+            yield Timing(f"{name} {line['step']}", line["seconds"])
+
+
+def hyperids_whole(inputs: Path) -> Iterator[Timing]:
+    trained_hyperids(inputs, "windows")
+    return each_interface(inputs, "windows", "hyperids")
+
+
+def gqpso(inputs: Path) -> Iterator[Timing]:
+    lake, data = inputs / "lake-ton-iot", Path(sys.argv[1]).resolve() / "ton-iot"
+    run("run", "ton-iot", f"--set=data={data}", "--until", "flows", "--lake", lake)
+    names = "SELECT feature FROM select_features(flows, method => 'variation')"
+    columns = ", ".join(subprocess.check_output([BINARY, "sql", names, "--format=csv", "--lake", lake], text=True).split()[1:])
+    run("sql", f"COPY (SELECT {columns}, label FROM flows WHERE split = 'train') TO '{inputs}/ton-iot.parquet'", "--lake", lake)
+    yield copy(f"SELECT * FROM select_features('{inputs}/ton-iot.parquet', method => 'gqpso')")
+
+
+def each_interface(inputs: Path, name: str, model: str) -> Iterator[Timing]:
+    lake, rows, bundle = inputs / f"lake-{name}", f"{inputs}/{name}.parquet", f"{inputs}/{name}-{model}.safetensors"
     # The peer compares its verdicts with this file's.
-    yield command("score", f"{inputs}/{name}-sieve.safetensors", rows, "-o", f"{inputs}/{name}-scored.parquet")._replace(
-        how="score"
-    )
+    yield command("score", bundle, rows, "-o", f"{inputs}/{name}-scored.parquet")._replace(how="score")
     yield command("sql", f"COPY (SELECT * FROM predict('{rows}')) TO 'out.parquet'", "--lake", str(lake))._replace(how="predict")
     (inputs / "stage.yaml").write_text("stages: { scored: { score: { on: table.raw, model: table.detector } } }")
     yield command("run", f"{inputs}/stage.yaml", lake=lake)._replace(how="stage")
 
 
 def sieve(inputs: Path) -> Iterator[Timing]:
-    return sieve_on(inputs, "flows")
+    trained(inputs, "flows", "sieve")
+    return each_interface(inputs, "flows", "sieve")
 
 
 def sieve_context(inputs: Path) -> Iterator[Timing]:
-    return sieve_on(inputs, "hosts")
+    trained(inputs, "hosts", "sieve")
+    return each_interface(inputs, "hosts", "sieve")
 
 
-CASES = {case.__name__: case for case in (csv, pcap, zeek_tsv, zeek_json, smote, knn, gated_cnn, forest, sieve, sieve_context)}
+CASES = {case.__name__: case for case in (csv, pcap, zeek_tsv, zeek_json, smote, knn, gqpso, forest, sieve, sieve_context)}
+CASES |= {case.__name__: case for case in (gated_cnn, hyperids, hyperids_whole)}
 
 
 def main() -> None:

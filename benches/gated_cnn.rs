@@ -2,30 +2,24 @@
 //!
 //! Usage: `cargo bench --bench gated_cnn -- CLASSES_PARQUET`. Prints a JSON line for each step.
 
-use std::time::Instant;
+mod common;
 
 use flowsieve::device::Choice;
 use flowsieve::error::Result;
 use flowsieve::features::dataset::Dataset;
 use flowsieve::features::matrix::Matrix;
-use flowsieve::models::{Kind, Shape, Task};
-use flowsieve::resources::wait;
+use flowsieve::models::{Kind, Shape};
 use flowsieve_udfs::kernels::columns::{numbers, text};
 use indexmap::IndexSet;
 use serde_json::json;
 
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+use self::common::time;
 
 const ROWS: usize = 102_400;
 const CLASSES: usize = 16;
 
 fn read(path: &str) -> Result<(Matrix, Vec<u32>)> {
-    let context = datafusion::prelude::SessionContext::new_with_config(
-        datafusion::prelude::SessionConfig::new().with_target_partitions(1),
-    );
-    let batches =
-        wait(async { context.read_parquet(path, Default::default()).await?.limit(0, Some(ROWS))?.collect().await })?;
+    let batches = common::read(path, Some(ROWS))?;
     let width = batches[0].num_columns() - 1;
     let (mut values, mut labels, mut classes) = (Vec::new(), Vec::new(), IndexSet::new());
     for batch in batches {
@@ -38,14 +32,6 @@ fn read(path: &str) -> Result<(Matrix, Vec<u32>)> {
     Ok((Matrix { values, width }, labels))
 }
 
-/// Prints the best of three runs, and returns the last one's result.
-fn time<T>(step: &str, rows: usize, run: impl Fn() -> Result<T>) -> Result<T> {
-    let mut runs = (0..3).map(|_| Ok((Instant::now(), run()?, Instant::now()))).collect::<Result<Vec<_>>>()?;
-    let seconds = runs.iter().map(|(start, _, end)| (*end - *start).as_secs_f64()).fold(f64::INFINITY, f64::min);
-    println!("{}", json!({"step": step, "seconds": seconds, "per_second": rows as f64 / seconds}));
-    Ok(runs.swap_remove(2).1)
-}
-
 fn main() -> Result<()> {
     let (rows, labels) = read(&std::env::args().nth(1).expect("the path of classes.parquet"))?;
     let (kind, device, shape) =
@@ -53,16 +39,8 @@ fn main() -> Result<()> {
     let config =
         |precision| kind.config(&kind.settings(&json!({"preset": "paper", "epochs": 1, "precision": precision}))?);
     let first = |count: usize| Dataset::held(rows.take(0..count), labels[..count].to_vec());
-    let task = Task {
-        rows: &first(rows.rows() / 5),
-        validation: &first(0),
-        shape,
-        categories: &[],
-        is_unlabelled: false,
-        benign: 0,
-        seed: 0,
-        device,
-    };
+    let (some, none) = (first(rows.rows() / 5), first(0));
+    let task = common::task(&some, &none, shape, device);
     let trained = time("train", rows.rows() / 5, || config("auto")?.train(&task))?;
     for (step, precision) in [("score", "auto"), ("score f32", "f32")] {
         let model = config(precision)?.load(&trained.weights, shape, device)?;

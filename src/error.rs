@@ -33,6 +33,8 @@ pub enum Error {
     Torch(#[from] tch::TchError),
     #[error("XGBoost: {0}")]
     Xgboost(String),
+    #[error("CatBoost: {0}")]
+    Catboost(String),
     #[error(transparent)]
     Arrow(#[from] ArrowError),
     #[error(transparent)]
@@ -78,7 +80,12 @@ impl Error {
             Self::Input { .. } | Self::Data(_) => Exit::Input,
             Self::Lake(_) => Exit::Lake,
             Self::Device(_) => Exit::Device,
-            Self::Io { .. } | Self::Torch(_) | Self::Xgboost(_) | Self::Arrow(_) | Self::Parquet(_) => Exit::Failure,
+            Self::Io { .. }
+            | Self::Torch(_)
+            | Self::Xgboost(_)
+            | Self::Catboost(_)
+            | Self::Arrow(_)
+            | Self::Parquet(_) => Exit::Failure,
         }
     }
 }

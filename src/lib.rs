@@ -8,6 +8,7 @@ pub mod device;
 pub mod error;
 pub mod evaluate;
 pub mod features;
+pub mod graph;
 pub mod ingest;
 pub mod label;
 pub mod lake;

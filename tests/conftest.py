@@ -12,8 +12,13 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[1]
 BINARY = os.environ.get("FLOWSIEVE_BINARY", str(ROOT / "target/release/flowsieve"))
-KINDS = ["sieve", "novelty", "gated_cnn", "xgboost", "random_forest"]
+KINDS = ["sieve", "novelty", "gated_cnn", "hyperids", "xgboost", "catboost", "random_forest"]
 QUICK = {"detector.settings.gated_cnn.epochs": 12, "detector.settings.gated_cnn.precision": "f32"}
+# Without selection, so that every feature and the host context are read.
+SMALL_HYPERIDS = {"width": 32, "heads": 2, "feed_forward": 64, "vertices": 500, "epochs": 4, "gqpso": "false"}
+SMALL_HYPERIDS |= {"catboost_rounds": 20, "xgboost_rounds": 20, "xgboost_bins": 256}
+QUICK |= {f"detector.settings.hyperids.{key}": value for key, value in SMALL_HYPERIDS.items()}
+QUICK["detector.settings.catboost.rounds"] = 40
 
 
 def assert_same_verdicts(ours, expected):

@@ -111,7 +111,7 @@ def test_scores_are_those_of_xgboost_and_scikit_learn(trained):
 def for_the_shap_package(bundle):
     """It does not read XGBoost's trees with a value for every class in a leaf, and takes them as arrays."""
     if bundle.card["kind"] != "random_forest":
-        return bundle.booster
+        return bundle.boosters[""]
 
     def arrays(tree):
         left, right, is_leaf = (
@@ -134,11 +134,8 @@ def for_the_shap_package(bundle):
             "thresholds": np.nextafter(np.float32(tree["split_conditions"]), np.float32(-np.inf)).astype(float),
         }
 
-    return {
-        "trees": [
-            arrays(tree) for tree in json.loads(bundle.booster.save_raw("json"))["learner"]["gradient_booster"]["model"]["trees"]
-        ]
-    }
+    saved = json.loads(bundle.boosters[""].save_raw("json"))
+    return {"trees": [arrays(tree) for tree in saved["learner"]["gradient_booster"]["model"]["trees"]]}
 
 
 @pytest.mark.parametrize("trained", ["sieve", "xgboost", "random_forest"], indirect=True)

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{RecordBatch, UInt32Array};
-use datafusion::arrow::compute::take_record_batch;
+use datafusion::arrow::compute::{concat_batches, take_record_batch};
 use datafusion::arrow::datatypes::DataType::{Float64, Int64, List, Utf8};
 use datafusion::arrow::datatypes::{Field, SchemaRef};
 use flowsieve_udfs::kernels::columns::text;
@@ -23,12 +23,15 @@ use crate::lake::Lake;
 use crate::lake::manifest::Table;
 use crate::lake::system::{self, timestamp};
 use crate::scoring::detectors::{Detectors, Share};
+use crate::scoring::feed::Feed;
+use crate::scoring::history::Pasts;
 use crate::sql::Session;
 
 /// The columns of a scored table without which there are no alerts.
 pub const NEEDS: [&str; 3] = ["predicted", "attack_score", "model_version"];
 /// More than anyone reads, and few enough to explain in minutes with any model.
 const MOST_EXPLAINED: usize = 20_000;
+const EXPLAINED_AT_ONCE: usize = 1024;
 
 pub fn schema() -> SchemaRef {
     system::schema(&[
@@ -109,35 +112,52 @@ impl Grouping<'_> {
         system::batch(&schema(), &alerts)
     }
 
-    /// Reads only the files that hold an example.
     fn explain(&self, alerts: &mut [Alert]) -> Result<()> {
         let examples: BTreeMap<u64, usize> =
             alerts.iter().enumerate().map(|(index, alert)| (alert.example, index)).collect();
-        let (detectors, mut end) = (Detectors::new(self.lake, Some(self.home)), 0);
+        let (indices, task): (Vec<usize>, _) = (examples.values().copied().collect(), self.session.context.task_ctx());
+        let detectors = Detectors::new(self.lake, Some(self.home));
+        for Share { detector, rows, places } in detectors.divide(&self.rows_at(&examples)?)? {
+            let mut pasts = None;
+            if detector.deriver.windows.is_some() {
+                let own = || Box::new(std::iter::once(Ok(rows.clone()))) as _;
+                pasts =
+                    Pasts::gather(&detector, &Feed::among(own, &[self.scored], &detector.deriver, self.lake, &task)?)?;
+            }
+            for (first, places) in (0..).step_by(EXPLAINED_AT_ONCE).zip(places.chunks(EXPLAINED_AT_ONCE)) {
+                let rows = rows.slice(first, places.len());
+                let past = pasts.as_ref().map(|pasts| pasts.of(first..first + places.len())).transpose()?;
+                let ids = rows.column_by_name("row_id").map(|ids| text(ids)).transpose()?;
+                let mut ids = ids.iter().flatten();
+                for (&place, reasons) in places.iter().zip(reasons::reasons(&detector, &rows, past)?) {
+                    let alert = &mut alerts[indices[place as usize]];
+                    (alert.reasons, alert.example_row_id) =
+                        (Some(reasons), ids.next().flatten().and_then(|id| id.parse().ok()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// The scored rows at these positions. Reads only the files that hold one.
+    fn rows_at(&self, positions: &BTreeMap<u64, usize>) -> Result<RecordBatch> {
+        let (mut picked, mut end) = (Vec::new(), 0);
         for file in &self.scored.files {
             let mut first = end;
             end += file.rows;
             let table = Table { columns: self.scored.columns.clone(), files: vec![file.clone()], ..Table::default() };
             let mut batches = self.session.scan(&self.lake.store, &table)?;
-            while examples.range(first..end).next().is_some()
+            while positions.range(first..end).next().is_some()
                 && let Some(batch) = batches.next()
             {
                 let batch = batch?;
-                let here: Vec<(&u64, &usize)> = examples.range(first..first + batch.num_rows() as u64).collect();
-                let picked: UInt32Array = here.iter().map(|(position, _)| (**position - first) as u32).collect();
-                for Share { detector, rows, places } in detectors.divide(&take_record_batch(&batch, &picked)?)? {
-                    let ids = rows.column_by_name("row_id").map(|ids| text(ids)).transpose()?;
-                    let mut ids = ids.iter().flatten();
-                    for (place, reasons) in places.into_iter().zip(reasons::reasons(&detector, &rows)?) {
-                        let alert = &mut alerts[*here[place as usize].1];
-                        (alert.reasons, alert.example_row_id) =
-                            (Some(reasons), ids.next().flatten().and_then(|id| id.parse().ok()));
-                    }
-                }
+                let here = positions.range(first..first + batch.num_rows() as u64);
+                let here: UInt32Array = here.map(|(position, _)| (*position - first) as u32).collect();
+                picked.push(take_record_batch(&batch, &here)?);
                 first += batch.num_rows() as u64;
             }
         }
-        Ok(())
+        Ok(concat_batches(&picked.first().map_or_else(|| self.scored.schema(), RecordBatch::schema), &picked)?)
     }
 }
 

@@ -5,6 +5,7 @@ use indicatif::HumanCount;
 
 use crate::error::Result;
 use crate::features::usual::spell;
+use crate::features::windows::Past;
 use crate::models::detector::Detector;
 
 const REASONS: usize = 3;
@@ -12,8 +13,8 @@ const REASONS: usize = 3;
 const MOST_CHARACTERS: usize = 60;
 
 /// For each row, the features that did most for its verdict, as `src_ports_1m = 1,021 (usually 1)`.
-pub fn reasons(detector: &Detector, rows: &RecordBatch) -> Result<Vec<String>> {
-    let ((features, explanations), card) = (detector.explain(rows)?, &detector.card);
+pub fn reasons(detector: &Detector, rows: &RecordBatch, past: Option<Past>) -> Result<Vec<String>> {
+    let ((features, explanations), card) = (detector.explain(rows, past)?, &detector.card);
     let values = features.iter().map(spell).collect::<Result<Vec<_>>>()?;
     let line = |(row, contributions): (usize, &[f64])| {
         let mut order: Vec<usize> = (0..contributions.len()).collect();

@@ -12,7 +12,7 @@ use crate::error::{Error, Exit, Result};
 pub enum Models {
     /// List every version of every model.
     List,
-    /// Print a model's settings, classes, features, thresholds, global importance and training curve.
+    /// Print a model's settings, classes, features, thresholds, global importance and curves of training and selection.
     Show {
         /// A model of the lake, such as detector or kdd99.detector@2, or an exported file.
         model: String,
@@ -50,6 +50,7 @@ impl Models {
                     "training_rows": classes, "features": features, "width": card.encoder.width, "threshold": decision.threshold,
                     "radius": decision.radius, "false_alarms": decision.false_alarms, "temperature": decision.calibration.temperature,
                     "benign_shift": decision.calibration.shift, "importance": importance, "curve": card.curve,
+                    "selection": card.selection, "windows": card.derivation.windows,
                 });
                 print(format!("{shown:#}"))?;
             }

@@ -1,8 +1,6 @@
 use std::path::{Path, PathBuf};
 
-use datafusion::arrow::array::RecordBatch;
 use datafusion::arrow::datatypes::Schema;
-use flowsieve_udfs::context::{Part, Stream};
 use serde_json::json;
 
 use super::Common;
@@ -17,14 +15,14 @@ use crate::models::bundle::Bundle;
 use crate::models::detector::{Detector, scored_schema};
 use crate::pipeline::new_run_id;
 use crate::resources;
-use crate::scoring::{self, Scorer, history};
+use crate::scoring::feed::{Feed, Rows};
+use crate::scoring::history::History;
+use crate::scoring::{self, Scorer};
 use crate::sql::{Scope, Session, quoted};
 use crate::stages::Job;
 
 /// The table that the files are read into, in a lake that is then thrown away.
 const INPUT: &str = "input";
-
-type Rows<'a> = Box<dyn Iterator<Item = Result<RecordBatch>> + Send + 'a>;
 
 #[derive(clap::Args)]
 pub struct Score {
@@ -125,16 +123,10 @@ impl Score {
         columns: &Schema,
         read: impl Fn(Option<&[String]>) -> Result<Rows<'a>>,
     ) -> Result<()> {
-        let contexts = |inputs: &Vec<String>| -> Result<_> {
-            let mut stream = Stream::new(inputs, &Session::empty()?.context.task_ctx());
-            for batch in read(Some(inputs))? {
-                stream.add(&batch?, Part::Both)?;
-            }
-            history::finish(stream, &detector.deriver, true)
-        };
-        let mut contexts = detector.deriver.context.as_ref().map(contexts).transpose()?;
+        let task = Session::empty()?.context.task_ctx();
+        let history = History::gather(&detector, &Feed::of_whole(|columns| read(Some(columns)), &task))?;
         let (schema, scorer, mut rows) = (scored_schema(columns), Scorer::new(detector, Some(&new_run_id())), 0);
-        let scored = scorer.score_all(read(None)?, contexts.as_mut());
+        let scored = Scorer::score_all(scorer, read(None)?, history);
         let scored = scored.inspect(|batch| rows += batch.as_ref().map_or(0, |batch| batch.num_rows() as u64));
         let Some(path) = &self.output else {
             return print_rows(if common.json { Format::Json } else { Format::Csv }, &schema, scored);

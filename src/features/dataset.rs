@@ -1,17 +1,30 @@
-//! Encoded, labelled rows for training: in memory if they fit, and otherwise in shards on disk.
+//! Encoded, labelled rows for training: in memory if they fit, and otherwise on disk.
 
 use std::borrow::Cow;
-use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::sync::Arc;
+
+use flowsieve_udfs::kernels::strata::quotas;
+use rand::Rng;
+use rand::seq::SliceRandom;
+use rayon::prelude::*;
 
 use super::derive::Deriver;
 use super::encoder::Encoder;
 use super::matrix::Matrix;
 use super::origins::Origins;
 use super::selection::Selection;
-use crate::error::{Error, Result};
+use super::shelf::Shelf;
+use super::timeline::{Seat, Timeline};
+use super::windows::Past;
+use crate::error::Result;
 use crate::{parallel, resources};
 
+/// The rows that one task maps.
+const BLOCK: usize = 4096;
+/// The rows of one window that stay together in a shuffle, to share the work on it.
+const TOGETHER: usize = 16;
+
+/// Its rows are in a random order.
 pub struct Dataset {
     pub width: usize,
     /// The class of every row.
@@ -20,18 +33,14 @@ pub struct Dataset {
     pub copies: Vec<u32>,
     /// Known only where training needs them.
     pub origins: Origins,
-    shard_rows: usize,
+    /// The stream that the rows are from and every row's seat in it, for a model that reads windows.
+    pub seats: Option<(Arc<Timeline>, Vec<Seat>)>,
     storage: Storage,
 }
 
 enum Storage {
     Held(Matrix),
-    /// Each row as its place in the shard, then its values.
-    Spilled(Vec<File>),
-}
-
-fn spill_error(error: io::Error) -> Error {
-    Error::io(resources::get().temp_dir.display())(error)
+    Spilled(Shelf<f32>),
 }
 
 impl Dataset {
@@ -41,95 +50,144 @@ impl Dataset {
     }
 
     pub fn held(rows: Matrix, labels: Vec<u32>) -> Self {
-        Self {
-            width: rows.width,
-            shard_rows: labels.len().max(1),
-            copies: vec![1; labels.len()],
-            labels,
-            origins: Origins::default(),
-            storage: Storage::Held(rows),
-        }
+        Self::of(rows.width, Storage::Held(rows), labels)
     }
 
-    /// Some rows of the first shard, by their places.
-    pub fn part(&self, keep: impl Fn(usize) -> bool) -> Result<Self> {
-        let (rows, labels) = self.shard(0)?;
-        let kept = || (0..labels.len()).filter(|&row| keep(row));
-        Ok(Self {
-            copies: kept().map(|row| self.copies[row]).collect(),
-            origins: self.origins.take(kept()),
-            ..Self::held(rows.take(kept()), kept().map(|row| labels[row]).collect())
-        })
+    fn of(width: usize, storage: Storage, labels: Vec<u32>) -> Self {
+        Self { width, copies: vec![1; labels.len()], labels, origins: Origins::default(), seats: None, storage }
     }
 
     pub fn encode(rows: &Selection, deriver: &Deriver, encoder: &Encoder) -> Result<Self> {
         let (width, count) = (encoder.width, rows.labels.len());
-        let each_row = |put: &mut (dyn FnMut(usize, &[f32]) -> io::Result<()> + Send)| {
-            let encode = |(batch, ranks)| Ok((encoder.encode(&deriver.apply(&batch)?)?, ranks));
-            parallel::ordered(
-                resources::get().threads,
-                rows.batches(),
-                encode,
-                |(matrix, ranks): (Matrix, Vec<u32>)| {
-                    matrix.iter().zip(ranks).try_for_each(|(row, rank)| put(rank as usize, row)).map_err(spill_error)
-                },
-            )
+        let mut storage = match count <= Self::rows_that_fit(width) {
+            true => Storage::Held(Matrix { values: vec![0.0; count * width], width }),
+            false => Storage::Spilled(Shelf::new(width)),
         };
-        let shard_rows = Self::rows_that_fit(width);
-        if count <= shard_rows {
-            let mut values = vec![0.0; count * width];
-            each_row(&mut |rank, row| {
-                values[rank * width..][..width].copy_from_slice(row);
-                Ok(())
-            })?;
-            return Ok(Self {
-                copies: rows.copies.clone(),
-                ..Self::held(Matrix { values, width }, rows.labels.clone())
-            });
-        }
-        let create = |_| tempfile::tempfile_in(&resources::get().temp_dir).map(BufWriter::new);
-        let mut files =
-            (0..count.div_ceil(shard_rows)).map(create).collect::<io::Result<Vec<_>>>().map_err(spill_error)?;
-        each_row(&mut |rank, row| {
-            let file = &mut files[rank / shard_rows];
-            file.write_all(&(rank % shard_rows).to_ne_bytes()).and_then(|()| file.write_all(bytemuck::cast_slice(row)))
+        let encode = |(batch, ranks)| Ok((encoder.encode(&deriver.apply(&batch)?)?, ranks));
+        parallel::ordered(resources::get().threads, rows.batches(), encode, |(matrix, ranks): (Matrix, Vec<u32>)| {
+            for (row, rank) in matrix.iter().zip(ranks) {
+                match &mut storage {
+                    Storage::Held(held) => held.values[rank as usize * width..][..width].copy_from_slice(row),
+                    Storage::Spilled(shelf) => shelf.put(rank as usize, row)?,
+                }
+            }
+            Ok(())
         })?;
-        let files = files
-            .into_iter()
-            .map(|file| file.into_inner().map_err(|error| spill_error(error.into_error())))
-            .collect::<Result<_>>()?;
-        Ok(Self {
-            width,
-            labels: rows.labels.clone(),
-            copies: rows.copies.clone(),
-            origins: Origins::default(),
-            shard_rows,
-            storage: Storage::Spilled(files),
+        Ok(Self { copies: rows.copies.clone(), ..Self::of(width, storage, rows.labels.clone()) })
+    }
+
+    /// The places of the rows that fit in memory. For trees and prototypes that is all.
+    pub fn fitting(&self) -> std::ops::Range<usize> {
+        match self.storage {
+            Storage::Held(_) => 0..self.labels.len(),
+            Storage::Spilled(_) => 0..Self::rows_that_fit(self.width),
+        }
+    }
+
+    /// Those rows, and their classes.
+    pub fn matrix(&self) -> Result<(Cow<'_, Matrix>, &[u32])> {
+        let rows = match &self.storage {
+            Storage::Held(rows) => Cow::Borrowed(rows),
+            Storage::Spilled(shelf) => Cow::Owned(Matrix { values: shelf.take(self.fitting())?, width: self.width }),
+        };
+        Ok((rows, &self.labels[self.fitting()]))
+    }
+
+    pub fn take(&self, rows: &[usize]) -> Result<Matrix> {
+        Ok(match &self.storage {
+            Storage::Held(held) => held.take(rows.iter().copied()),
+            Storage::Spilled(shelf) => Matrix { values: shelf.take(rows.iter().copied())?, width: self.width },
         })
     }
 
-    pub fn shards(&self) -> usize {
-        self.labels.len().div_ceil(self.shard_rows)
+    /// The rows at these places, and the flows before them.
+    pub fn with_past(&self, rows: &[usize]) -> Result<(Matrix, Past)> {
+        let own = self.take(rows)?;
+        let past = match &self.seats {
+            Some((timeline, seats)) => timeline.past(&pick(seats, rows))?,
+            None => Past::none(&own),
+        };
+        Ok((own, past))
     }
 
-    /// One shard's rows and their classes. Every shard is a random sample of the rows.
-    pub fn shard(&self, index: usize) -> Result<(Cow<'_, Matrix>, &[u32])> {
-        let labels = self.labels.chunks(self.shard_rows).nth(index).unwrap_or_default();
-        let load = |mut file: &File| {
-            file.rewind()?;
-            let (mut file, mut place) = (BufReader::with_capacity(1 << 20, file), [0; size_of::<usize>()]);
-            let mut values = vec![0.0_f32; labels.len() * self.width];
-            for _ in labels {
-                file.read_exact(&mut place)?;
-                file.read_exact(bytemuck::cast_slice_mut(
-                    &mut values[usize::from_ne_bytes(place) * self.width..][..self.width],
-                ))?;
-            }
-            Ok(Matrix { values, width: self.width })
-        };
-        match &self.storage {
-            Storage::Held(rows) => Ok((Cow::Borrowed(rows), labels)),
-            Storage::Spilled(files) => Ok((Cow::Owned(load(&files[index]).map_err(spill_error)?), labels)),
-        }
+    /// The rows at these places, as `values` has them.
+    pub fn recast(&self, rows: &[usize], values: Matrix) -> Self {
+        Self { copies: pick(&self.copies, rows), ..Self::held(values, pick(&self.labels, rows)) }
     }
+
+    /// The rows at these places, in memory.
+    pub fn part(&self, rows: &[usize]) -> Result<Self> {
+        Ok(Self {
+            origins: self.origins.take(rows.iter().copied()),
+            seats: self.seats.as_ref().map(|(timeline, seats)| (timeline.clone(), pick(seats, rows))),
+            ..self.recast(rows, self.take(rows)?)
+        })
+    }
+
+    /// The places of a stratified sample of about `most` rows.
+    pub fn sample(&self, most: usize) -> Vec<usize> {
+        let mut left = quotas(&self.class_sizes(), most);
+        let is_taken = |row: &usize| {
+            let left = &mut left[self.labels[*row] as usize];
+            std::mem::replace(left, left.saturating_sub(1)) > 0
+        };
+        (0..self.labels.len()).filter(is_taken).collect()
+    }
+
+    /// Up to the last class that has a row.
+    pub fn class_sizes(&self) -> Vec<usize> {
+        let mut sizes = vec![0; self.labels.iter().max().map_or(0, |&last| last as usize + 1)];
+        self.labels.iter().for_each(|&label| sizes[label as usize] += 1);
+        sizes
+    }
+
+    /// Deals each class's rows in turn to this many folds, and gives every row's.
+    pub fn folds(&self, folds: usize) -> Vec<usize> {
+        let mut dealt = vec![0; self.class_sizes().len()];
+        let deal = |&label: &u32| {
+            dealt[label as usize] += 1;
+            dealt[label as usize] % folds
+        };
+        self.labels.iter().map(deal).collect()
+    }
+
+    /// Every place, for one epoch. Rows on disk are visited a stretch at a time, which the system can cache.
+    pub fn shuffled(&self, random: &mut impl Rng) -> Vec<usize> {
+        let mut order: Vec<usize> = (0..self.labels.len()).collect();
+        let Some((_, seats)) = &self.seats else {
+            let mut stretches: Vec<&mut [usize]> = order.chunks_mut(self.fitting().len().max(1)).collect();
+            stretches.shuffle(random);
+            stretches.iter_mut().for_each(|stretch| stretch.shuffle(random));
+            return stretches.iter().flat_map(|stretch| stretch.iter().copied()).collect();
+        };
+        order.par_sort_by_key(|&row| seats[row][1]);
+        let windows = order.chunk_by(|&a, &b| seats[a][1] == seats[b][1]);
+        let mut groups: Vec<&[usize]> = windows.flat_map(|window| window.chunks(TOGETHER)).collect();
+        groups.shuffle(random);
+        groups.concat()
+    }
+
+    /// Maps the rows at these places to `width` numbers each, a window's rows together.
+    pub fn map(
+        &self,
+        rows: &[usize],
+        width: usize,
+        map: impl Fn(&Matrix, &Past) -> Result<Matrix> + Sync,
+    ) -> Result<Matrix> {
+        let mut mapped = Matrix { values: vec![0.0; rows.len() * width], width };
+        let mut slots: Vec<(&usize, &mut [f32])> = rows.iter().zip(mapped.values.chunks_mut(width)).collect();
+        if let Some((_, seats)) = &self.seats {
+            slots.par_sort_by_key(|(row, _)| seats[**row][1]);
+        }
+        slots.par_chunks_mut(BLOCK).try_for_each(|slots| -> Result<()> {
+            let (rows, past) = self.with_past(&slots.iter().map(|(row, _)| **row).collect::<Vec<_>>())?;
+            slots.iter_mut().zip(map(&rows, &past)?.iter()).for_each(|((_, slot), row)| slot.copy_from_slice(row));
+            Ok(())
+        })?;
+        Ok(mapped)
+    }
+}
+
+pub fn pick<T: Copy>(values: &[T], rows: &[usize]) -> Vec<T> {
+    rows.iter().map(|&row| values[row]).collect()
 }

@@ -11,11 +11,13 @@ use datafusion::common::{DFSchema, plan_datafusion_err};
 use datafusion::datasource::empty::EmptyTable;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_expr::PhysicalExpr;
-use flowsieve_udfs::context;
+use flowsieve_udfs::context::{self, times::is_timed};
 use flowsieve_udfs::roles::{COMPUTED, EITHER, MEASURE, Role, traced_schema};
+use indexmap::IndexSet;
 use serde::{Deserialize, Serialize};
 
 use super::encoder::Encoder;
+use super::windows::{Order, Windows};
 use crate::error::{Error, Result};
 use crate::lake::manifest::Column;
 use crate::sql::{self, Session, reach};
@@ -32,6 +34,9 @@ pub struct Derivation {
     pub optional: BTreeSet<String>,
     /// The columns that host context is made of, if the query is given it.
     context: Option<Vec<String>>,
+    /// Those that the model reads, if any.
+    #[serde(default)]
+    pub windows: Option<Windows>,
 }
 
 /// A derivation that is ready to run.
@@ -41,6 +46,7 @@ pub struct Deriver {
     pub features: Vec<Field>,
     /// The columns that host context is made of, if `needs` has any of it.
     pub context: Option<Vec<String>>,
+    pub windows: Option<Windows>,
     exprs: Vec<Arc<dyn PhysicalExpr>>,
     optional: BTreeSet<String>,
 }
@@ -68,6 +74,7 @@ impl Derivation {
             query: query.map_or_else(|| format!("SELECT * FROM {INPUT}"), str::to_owned),
             optional: BTreeSet::new(),
             context,
+            windows: None,
         }
     }
 
@@ -110,7 +117,7 @@ impl Derivation {
             exprs.into_iter().map(|expr| sql::compile(&state, expr, schema.clone())).collect::<Result<_, _>>()?;
         let context =
             self.context.clone().filter(|_| needs.fields().iter().any(|field| context::is_column(field.name())));
-        Ok(Deriver { needs, features, context, exprs, optional: self.optional.clone() })
+        Ok(Deriver { needs, features, context, windows: self.windows.clone(), exprs, optional: self.optional.clone() })
     }
 }
 
@@ -132,9 +139,21 @@ fn inline(plan: &LogicalPlan) -> Result<Vec<Expr>> {
 }
 
 impl Deriver {
+    /// Whether a flow's score depends on earlier flows.
+    pub fn looks_back(&self) -> bool {
+        self.context.is_some() || self.windows.is_some()
+    }
+
+    /// The columns by which those flows are found.
+    pub fn order_columns(&self) -> Vec<String> {
+        let all = self.context.iter().flatten().chain(self.windows.iter().flat_map(|windows| &windows.inputs));
+        all.cloned().collect::<IndexSet<_>>().into_iter().collect()
+    }
+
     pub fn requires(&self, column: &str) -> bool {
-        let for_context = column != "sensor" && self.context.iter().flatten().any(|input| input == column);
-        (for_context || self.own_columns().any(|own| own.name() == column)) && !self.optional.contains(column)
+        let for_order =
+            !["sensor", "row_id"].contains(&column) && self.order_columns().iter().any(|input| input == column);
+        (for_order || self.own_columns().any(|own| own.name() == column)) && !self.optional.contains(column)
     }
 
     /// The needed columns that are the flow's own, and not its context.
@@ -145,18 +164,20 @@ impl Deriver {
     /// Refuses a table that lacks a needed column, or measures one differently.
     pub fn check(&self, table: &Schema) -> Result<()> {
         self.check_own(table)?;
-        let lacks = |input: &&String| self.requires(input) && table.index_of(input).is_err();
+        let lacks = |input: &String| self.requires(input) && table.index_of(input).is_err();
         let missing: Vec<String> =
-            self.context.iter().flatten().filter(lacks).map(|input| format!("`{input}`")).collect();
-        let is_untimed = table.field_with_name("ts").is_ok_and(|ts| !matches!(ts.data_type(), DataType::Timestamp(..)));
+            self.order_columns().into_iter().filter(lacks).map(|input| format!("`{input}`")).collect();
+        let purpose = if self.context.is_some() { "host context" } else { "its windows" };
+        let needs_times =
+            self.context.is_some() || self.windows.as_ref().is_some_and(|windows| windows.order == Order::Time);
         match missing.is_empty() {
             false => Err(Error::Data(format!(
-                "for host context, the model needs columns that the data lacks: {}",
+                "for {purpose}, the model needs columns that the data lacks: {}",
                 missing.join(", ")
             ))),
-            true if self.context.is_some() && is_untimed => Err(Error::Data(
-                "`ts` holds no times here, and host context needs them; cast it to a timestamp".to_owned(),
-            )),
+            true if needs_times && table.index_of("ts").is_ok() && !is_timed(table) => Err(Error::Data(format!(
+                "`ts` holds no times here, and the model needs them for {purpose}; cast it to a timestamp"
+            ))),
             true => Ok(()),
         }
     }

@@ -28,6 +28,8 @@ pub enum Width {
     AtLeast(usize),
     /// Padded, or cut by dropping the slots that vary least.
     Exactly(usize),
+    /// Padded to an even number of slots, as bf16 products need.
+    Even,
     /// Cut to a square number of slots.
     Square,
 }

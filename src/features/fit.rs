@@ -63,6 +63,7 @@ pub fn fit(rows: &Selection, deriver: &Deriver, encoding: Encoding) -> Result<En
         Encoding::Trees | Encoding::Distances => slots,
         Encoding::Network { width: Width::AtLeast(least), .. } => slots.max(least),
         Encoding::Network { width: Width::Exactly(width), .. } => width,
+        Encoding::Network { width: Width::Even, .. } => slots.next_multiple_of(2),
         Encoding::Network { width: Width::Square, .. } => slots.isqrt().max(3).pow(2),
     };
     if width < slots {

@@ -9,4 +9,8 @@ pub mod origins;
 pub mod scaling;
 pub mod selection;
 pub mod shared;
+pub mod shelf;
+pub mod stream;
+pub mod timeline;
 pub mod usual;
+pub mod windows;

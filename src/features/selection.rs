@@ -1,9 +1,11 @@
 //! The labelled rows that a training uses, in a seeded order that follows from their values alone.
 
-use datafusion::arrow::array::{AsArray, BooleanArray, RecordBatch, UInt32Array};
+use datafusion::arrow::array::{BooleanArray, RecordBatch, UInt32Array};
 use datafusion::arrow::compute::{concat_batches, filter_record_batch, sort_to_indices, take_record_batch};
 use datafusion::arrow::datatypes::Schema;
-use flowsieve_udfs::kernels::strata::Strata;
+use datafusion::common::HashMap;
+use flowsieve_udfs::kernels::hash::{hash_values, mix};
+use flowsieve_udfs::kernels::strata::{Strata, quotas};
 use flowsieve_udfs::spool::Spool;
 use rayon::prelude::*;
 
@@ -30,6 +32,8 @@ pub struct Rules<'a> {
     pub features: &'a Schema,
     /// Use one of each real row's copies.
     pub distinct: bool,
+    /// The column that decides among copies, where it matters which one is used.
+    pub tie: Option<&'a str>,
     /// Use only these classes.
     pub classes: Option<&'a [(String, usize)]>,
     pub most_rows: usize,
@@ -50,10 +54,20 @@ impl Selection {
                 .map(|class| (class.clone(), strata.0.remove(&class).unwrap_or_default()))
                 .collect();
         }
+        if let Some(column) = rules.tie.and_then(|name| schema.index_of(name).ok()) {
+            let mut ties = Vec::with_capacity(spool.rows());
+            for batch in spool.batches() {
+                ties.extend(hash_values(batch?.column(column))?.into_iter().map(|tie| mix(tie, rules.seed)));
+            }
+            strata
+                .0
+                .values_mut()
+                .for_each(|members| members.par_sort_by_key(|member| (member.key, ties[member.row as usize])));
+        }
         let mut copies = vec![1; spool.rows()];
         if rules.distinct {
             // Balancing repeats a row on purpose.
-            let synthetic = synthetic(&spool)?;
+            let synthetic = spool.synthetic()?;
             strata.0.values_mut().for_each(|members| {
                 members.dedup_by(|next, kept| {
                     let is_copy =
@@ -69,9 +83,7 @@ impl Selection {
 
         // A sample keeps each class's least keys, so the keys are mixed again to mingle the classes.
         let members = strata.labelled().zip(0..).flat_map(|((_, members), class)| {
-            members
-                .iter()
-                .map(move |member| (flowsieve_udfs::kernels::hash::mix(member.key, class), class as u32, member.row))
+            members.iter().map(move |member| (mix(member.key, class), class as u32, member.row))
         });
         let mut order: Vec<(u64, u32, u32)> = members.collect();
         order.par_sort_unstable();
@@ -91,14 +103,37 @@ impl Selection {
 
     /// The first `count` rows of a class, or of any, in their order.
     pub fn first(&self, count: usize, class: Option<usize>) -> Result<RecordBatch> {
-        let is_wanted = |rank: usize| class.is_none_or(|class| self.labels[rank] as usize == class);
-        let end = (0..self.labels.len()).filter(|&rank| is_wanted(rank)).nth(count).unwrap_or(self.labels.len());
-        let is_taken = |rank: &u32| (*rank as usize) < end && is_wanted(*rank as usize);
+        let wanted =
+            (0..self.labels.len()).filter(|&rank| class.is_none_or(|class| self.labels[rank] as usize == class));
+        self.take(&wanted.take(count).collect::<Vec<_>>())
+    }
+
+    /// A stratified sample of about `most` rows that `smote` did not make, class after class, and their classes.
+    pub fn real_sample(&self, most: usize) -> Result<(RecordBatch, Vec<u32>)> {
+        let mut by_class = vec![Vec::new(); self.classes.len()];
+        for (&rank, synthetic) in self.ranks.iter().zip(self.spool.synthetic()?) {
+            if rank != LEFT_OUT && !synthetic {
+                by_class[self.labels[rank as usize] as usize].push(rank as usize);
+            }
+        }
+        let quotas = quotas(&by_class.iter().map(Vec::len).collect::<Vec<_>>(), most);
+        for (ranks, quota) in by_class.iter_mut().zip(quotas) {
+            ranks.sort_unstable();
+            ranks.truncate(quota);
+        }
+        let ranks = by_class.concat();
+        Ok((self.take(&ranks)?, ranks.iter().map(|&rank| self.labels[rank]).collect()))
+    }
+
+    /// The rows at these distinct places, in that order.
+    fn take(&self, wanted: &[usize]) -> Result<RecordBatch> {
+        let turns: HashMap<u32, u32> = wanted.iter().map(|&rank| rank as u32).zip(0..).collect();
+        let is_taken = |rank: &u32| turns.contains_key(rank);
         let (mut parts, mut places) = (Vec::new(), Vec::new());
         for part in self.batches() {
             let (batch, ranks) = part?;
             parts.push(filter_record_batch(&batch, &ranks.iter().map(is_taken).collect())?);
-            places.extend(ranks.into_iter().filter(is_taken));
+            places.extend(ranks.iter().filter_map(|rank| turns.get(rank).copied()));
         }
         let order = sort_to_indices(&UInt32Array::from(places), None, None)?;
         Ok(take_record_batch(&concat_batches(self.spool.schema(), &parts)?, &order)?)
@@ -117,15 +152,4 @@ impl Selection {
             ))
         })
     }
-}
-
-fn synthetic(spool: &Spool) -> Result<Vec<bool>> {
-    let mut flags = Vec::with_capacity(spool.rows());
-    if let Ok(column) = spool.schema().index_of("synthetic") {
-        for batch in spool.batches() {
-            flags.extend(batch?.column(column).as_boolean_opt().into_iter().flatten().map(|flag| flag == Some(true)));
-        }
-    }
-    flags.resize(spool.rows(), false);
-    Ok(flags)
 }

@@ -4,7 +4,7 @@ use rayon::prelude::*;
 use tch::nn::{self, OptimizerConfig, VarStore};
 use tch::{Device, Tensor};
 
-use super::kernels::vectorized;
+use super::kernels::{values_of, vectorized};
 use crate::error::Result;
 
 const DECAYS: [f32; 2] = [0.9, 0.999];
@@ -48,16 +48,8 @@ impl Adam {
         let (size, correction) = ((rate / first) as f32, second.sqrt().recip() as f32);
         for (variable, [means, squares]) in variables {
             let gradient = variable.f_grad()?;
-            let is_plain =
-                |tensor: &Tensor| tensor.defined() && tensor.is_contiguous() && tensor.kind() == tch::Kind::Float;
-            assert!(is_plain(variable) && is_plain(&gradient));
-            // SAFETY: both hold that many f32 on the CPU, and libtorch is idle while these slices live.
-            let (weights, gradient) = unsafe {
-                (
-                    std::slice::from_raw_parts_mut(variable.data_ptr().cast::<f32>(), means.len()),
-                    std::slice::from_raw_parts(gradient.data_ptr().cast::<f32>(), means.len()),
-                )
-            };
+            // SAFETY: libtorch is idle while these slices live.
+            let (weights, gradient) = unsafe { (&mut *values_of(variable), &*values_of(&gradient)) };
             let parts = (
                 weights.par_chunks_mut(CHUNK),
                 gradient.par_chunks(CHUNK),

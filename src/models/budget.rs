@@ -93,26 +93,23 @@ fn highest(values: impl Iterator<Item = f64>, rank: usize) -> Option<f64> {
 
 fn benign_scores(config: &dyn Config, task: &Task, trained: &Trained, calibration: &Calibration) -> Result<Vec<Score>> {
     let model = config.load(&trained.weights, task.shape, task.device)?;
-    let (rows, labels) = task.validation.shard(0)?;
+    let (model, labels) = (model.as_ref(), &task.validation.labels);
     let is_benign = |row: &usize| labels[*row] as usize == task.benign && !trained.suspects.contains(row);
-    let rows = rows.take((0..labels.len()).filter(is_benign));
-    let all: Vec<usize> = (0..rows.rows()).collect();
-    let distances = model.prototypes().map_or_else(|| vec![0.0; all.len()], |near| near.distances(&rows, &all, 0.0));
-    Ok(odds(model.as_ref(), calibration, &rows)?.iter().map(|odds| odds.attack).zip(distances).collect())
+    let benign: Vec<usize> = (0..labels.len()).filter(is_benign).collect();
+    let outputs = task.validation.map(&benign, task.shape.classes, |rows, past| model.score_after(rows, past))?;
+    let distances = match model.prototypes() {
+        Some(near) => near.distances(&task.validation.matrix()?.0, &benign, 0.0),
+        None => vec![0.0; benign.len()],
+    };
+    Ok(odds(model, calibration, outputs).iter().map(|odds| odds.attack).zip(distances).collect())
 }
 
 /// The benign training rows' scores, each from a model that did not see it.
 fn out_of_fold(config: &dyn Config, task: &Task, calibration: &Calibration) -> Result<Vec<Score>> {
-    let mut dealt = vec![0; task.shape.classes];
-    let deal = |&label: &u32| {
-        dealt[label as usize] += 1;
-        dealt[label as usize] % FOLDS
-    };
-    let folds: Vec<usize> = task.rows.labels.iter().map(deal).collect();
-    let mut scores = Vec::new();
-    for fold in (0..FOLDS).filter(|_| dealt[task.benign] >= FOLDS) {
-        let (rows, held_out) = (task.rows.part(|row| folds[row] != fold)?, task.rows.part(|row| folds[row] == fold)?);
-        let task = Task { rows: &rows, validation: &held_out, ..*task };
+    let (folds, mut scores) = (task.rows.folds(FOLDS), Vec::new());
+    for fold in (0..FOLDS).filter(|_| task.rows.class_sizes()[task.benign] >= FOLDS) {
+        let (held_out, rows): (Vec<usize>, Vec<usize>) = task.rows.fitting().partition(|&row| folds[row] == fold);
+        let task = Task { rows: &task.rows.part(&rows)?, validation: &task.rows.part(&held_out)?, ..*task };
         scores.extend(benign_scores(config, &task, &config.train(&task)?, calibration)?);
     }
     Ok(scores)

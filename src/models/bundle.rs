@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use flowsieve_udfs::kernels::gqpso::Merit;
 use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use serde::{Deserialize, Serialize};
@@ -39,6 +40,9 @@ pub struct Card {
     /// Each feature's median or commonest value in benign training rows.
     pub usual: Vec<Option<String>>,
     pub curve: Vec<Epoch>,
+    /// The convergence of the swarm that selected the features, if one did.
+    #[serde(default)]
+    pub selection: Vec<Merit>,
     /// How the training files were read.
     pub reading: Options,
     pub derivation: Derivation,

@@ -1,27 +1,41 @@
 //! From a model's outputs to verdicts.
 
+use flowsieve_udfs::kernels::gqpso::Swarm;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Model;
 use super::calibration::Calibration;
-use crate::error::Result;
 use crate::features::matrix::Matrix;
+use crate::features::windows::Frame;
 
 /// The default budget of the models that have one.
 pub const FALSE_ALARMS: f64 = 0.001;
 /// The threshold of the others.
 pub const EVEN_ODDS: f64 = 0.5;
 
-/// How a kind of model decides, unless its stage says otherwise.
+/// What a kind of model asks of its training and how it decides, unless its stage says otherwise.
 #[derive(Clone, Copy, Default)]
 pub struct Policy {
     /// It reads host context where there are times and addresses.
     pub context: bool,
+    /// It reads such windows where the flows have an order.
+    pub frame: Option<Frame>,
+    /// This swarm selects its features.
+    pub swarm: Option<Swarm>,
+    pub balance: Balance,
     pub false_alarms: Option<f64>,
     /// The part of that budget that goes to novel flows.
     pub novelty_share: f64,
     pub novel_as: NovelAs,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Balance {
+    /// Each class is undersampled to this many rows.
+    pub most_rows: Option<usize>,
+    /// SMOTE raises each class to this share of the largest.
+    pub least_share: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,7 +75,7 @@ pub struct Odds {
     likeliest_attack: Option<(usize, f64)>,
 }
 
-pub fn odds(model: &dyn Model, calibration: &Calibration, rows: &Matrix) -> Result<Vec<Odds>> {
+pub fn odds(model: &dyn Model, calibration: &Calibration, outputs: Matrix) -> Vec<Odds> {
     let mut probabilities = Vec::new();
     let of_row = |logits| {
         calibration.probabilities(logits, &mut probabilities);
@@ -73,19 +87,19 @@ pub fn odds(model: &dyn Model, calibration: &Calibration, rows: &Matrix) -> Resu
             likeliest_attack: attacks().reduce(|best, next| if next.1 > best.1 { next } else { best }),
         }
     };
-    Ok(model.logits(model.score(rows)?).iter().map(of_row).collect())
+    model.logits(outputs).iter().map(of_row).collect()
 }
 
 impl Decision {
-    pub fn judge(&self, model: &dyn Model, rows: &Matrix) -> Result<Vec<Verdict>> {
-        let (odds, benign) = (odds(model, &self.calibration, rows)?, self.calibration.benign);
+    pub fn judge(&self, model: &dyn Model, rows: &Matrix, outputs: Matrix) -> Vec<Verdict> {
+        let (odds, benign) = (odds(model, &self.calibration, outputs), self.calibration.benign);
         let by_class = |odds: &Odds| {
             let attack = odds.likeliest_attack.filter(|_| odds.attack >= self.threshold);
             let (class, confidence) = attack.unwrap_or((benign, odds.benign));
             Verdict { class: Some(class), confidence, attack_score: odds.attack, novel: false }
         };
         let mut verdicts: Vec<Verdict> = odds.iter().map(by_class).collect();
-        let Some((prototypes, radius)) = model.prototypes().zip(self.radius) else { return Ok(verdicts) };
+        let Some((prototypes, radius)) = model.prototypes().zip(self.radius) else { return verdicts };
 
         let passed: Vec<usize> = (0..verdicts.len()).filter(|&row| verdicts[row].class == Some(benign)).collect();
         // With classes to score a flow by, it is enough to know that some prototype is near.
@@ -106,6 +120,6 @@ impl Decision {
                 verdicts[row] = Verdict { confidence: 1.0 - attack_score, attack_score, ..verdicts[row] };
             }
         }
-        Ok(verdicts)
+        verdicts
     }
 }

@@ -18,6 +18,7 @@ use super::{Kind, Model, Shape, matrix};
 use crate::error::{Error, Result};
 use crate::features::derive::Deriver;
 use crate::features::matrix::Matrix;
+use crate::features::windows::Past;
 
 /// What a flow is called that is like no class.
 pub const ANOMALY: &str = "anomaly";
@@ -35,7 +36,7 @@ const VERDICT: [(&str, DataType); 7] = [
 pub struct Detector {
     pub card: Card,
     pub deriver: Deriver,
-    model: Box<dyn Model>,
+    pub model: Box<dyn Model>,
     background: Matrix,
 }
 
@@ -68,10 +69,13 @@ impl Detector {
         verdict.class.map_or(ANOMALY, |class| &self.card.classes[class].0)
     }
 
-    /// Rows with the columns of [`scored_schema`]. They must have their context, if the model reads it.
-    pub fn score(&self, batch: &RecordBatch, run_id: Option<&str>) -> Result<RecordBatch> {
+    /// Rows with the columns of [`scored_schema`]. They must have their context if the model reads it, and
+    /// their `outputs` if it reads windows.
+    pub fn score(&self, batch: &RecordBatch, outputs: Option<Matrix>, run_id: Option<&str>) -> Result<RecordBatch> {
         let (card, rows) = (&self.card, batch.num_rows());
-        let verdicts = card.decision.judge(self.model.as_ref(), &card.encoder.encode(&self.deriver.apply(batch)?)?)?;
+        let encoded = card.encoder.encode(&self.deriver.apply(batch)?)?;
+        let outputs = outputs.map_or_else(|| self.model.score(&encoded), Ok)?;
+        let verdicts = card.decision.judge(self.model.as_ref(), &encoded, outputs);
         let each = || verdicts.iter();
         let added: [ArrayRef; VERDICT.len()] = [
             Arc::new(StringArray::from_iter_values(each().map(|verdict| self.predicted(verdict)))),
@@ -94,7 +98,7 @@ impl Detector {
     }
 
     /// The rows' features, and each row's explanation.
-    pub fn explain(&self, batch: &RecordBatch) -> Result<(Vec<ArrayRef>, Vec<Explanation>)> {
+    pub fn explain(&self, batch: &RecordBatch, past: Option<Past>) -> Result<(Vec<ArrayRef>, Vec<Explanation>)> {
         let Card { decision, encoder, .. } = &self.card;
         let explainer = Explainer { model: self.model.as_ref(), decision, encoder, background: &self.background };
         self.deriver.check_own(batch.schema_ref())?;
@@ -111,7 +115,8 @@ impl Detector {
             )));
         }
         let features = self.deriver.apply(batch)?;
-        let explanations = explainer.explain(&encoder.encode(&features)?)?;
+        let rows = encoder.encode(&features)?;
+        let explanations = explainer.explain(&rows, &past.unwrap_or_else(|| Past::none(&rows)))?;
         Ok((features, explanations))
     }
 }

@@ -10,6 +10,7 @@ use super::decision::{Decision, Verdict};
 use crate::error::Result;
 use crate::features::encoder::Encoder;
 use crate::features::matrix::Matrix;
+use crate::features::windows::Past;
 
 /// The training rows that a network's bundle keeps, for a row to be compared with.
 pub const BACKGROUND_ROWS: usize = 32;
@@ -33,8 +34,9 @@ pub struct Explainer<'a> {
 }
 
 impl Explainer<'_> {
-    pub fn explain(&self, rows: &Matrix) -> Result<Vec<Explanation>> {
-        let (verdicts, outputs) = (self.decision.judge(self.model, rows)?, self.model.score(rows)?);
+    pub fn explain(&self, rows: &Matrix, past: &Past) -> Result<Vec<Explanation>> {
+        let outputs = self.model.score_after(rows, past)?;
+        let verdicts = self.decision.judge(self.model, rows, outputs.clone());
         let explain = |(row, verdict): (usize, Verdict)| {
             if let Some(prototypes) = self.model.prototypes().filter(|_| verdict.novel || outputs.width == 1) {
                 let contributions = prototypes.parts(rows.row(row));
@@ -48,15 +50,16 @@ impl Explainer<'_> {
             }
             let class = verdict.class.unwrap_or_default();
             let exact = self.model.shapley(rows.row(row), class);
-            let (base, contributions) = exact.map_or_else(|| self.sample(rows.row(row), class), Ok)?;
+            let (base, contributions) =
+                exact.map_or_else(|| self.sample(rows.row(row), class, |count| past.repeated(row, count)), Ok)?;
             Ok(Explanation { verdict, is_distance: false, output: outputs.row(row)[class].into(), base, contributions })
         };
         verdicts.into_par_iter().enumerate().map(explain).collect()
     }
 
     /// Each feature's mean absolute contribution over `rows`, the greatest first.
-    pub fn importance(&self, rows: &Matrix) -> Result<Vec<(String, f64)>> {
-        let mut explanations = self.explain(rows)?;
+    pub fn importance(&self, rows: &Matrix, past: &Past) -> Result<Vec<(String, f64)>> {
+        let mut explanations = self.explain(rows, past)?;
         // Distances and outputs have different units.
         if explanations.iter().any(|explanation| !explanation.is_distance) {
             explanations.retain(|explanation| !explanation.is_distance);
@@ -72,8 +75,8 @@ impl Explainer<'_> {
     }
 
     /// Sampled Shapley values (Štrumbelj and Kononenko, 2014). Each background row becomes `row` a feature at
-    /// a time, in a random order and in its reverse. The orders are the same for every row.
-    fn sample(&self, row: &[f32], class: usize) -> Result<(f64, Vec<f64>)> {
+    /// a time, in a random order and in its reverse. The orders are the same for every row, and the earlier flows stay as they are.
+    fn sample(&self, row: &[f32], class: usize, past: impl Fn(usize) -> Past) -> Result<(f64, Vec<f64>)> {
         let slots = self.encoder.slots();
         let (mut random, mut order) = (Xoshiro256PlusPlus::seed_from_u64(0), (0..slots.len()).collect::<Vec<_>>());
         let (mut steps, mut changed) = (Matrix { values: Vec::new(), width: row.len() }, Vec::new());
@@ -94,7 +97,7 @@ impl Explainer<'_> {
             }
         }
         let (mut base, mut contributions, mut before) = (0.0, vec![0.0; slots.len()], 0.0);
-        for (outputs, feature) in self.model.score(&steps)?.iter().zip(changed) {
+        for (outputs, feature) in self.model.score_after(&steps, &past(steps.rows()))?.iter().zip(changed) {
             let output = f64::from(outputs[class]) / (2 * self.background.rows()) as f64;
             match feature {
                 Some(feature) => contributions[feature] += output - before,

@@ -3,6 +3,7 @@
 use tch::{Kind, Tensor};
 
 use crate::error::Result;
+use crate::features::matrix::Matrix;
 
 pub struct Focal {
     /// For each class.
@@ -26,11 +27,58 @@ impl Focal {
         let focus = log_p.f_expm1()?.f_neg()?.f_clamp_min(1e-12)?.f_pow_tensor_scalar(self.gamma)?;
         Ok(alpha.f_mul(&focus)?.f_mul(&log_p)?.f_mean(Kind::Float)?.f_neg()?)
     }
+
+    /// These rows' part in that mean over `count` rows, and its gradient by their logits.
+    pub fn with_gradient(&self, logits: &Matrix, labels: &[u32], count: usize) -> (f64, Vec<f32>) {
+        let (mut loss, mut gradient, gamma) = (0.0, logits.values.clone(), self.gamma as f32);
+        for (row, &label) in gradient.chunks_exact_mut(logits.width).zip(labels) {
+            let (label, own) = (label as usize, row[label as usize]);
+            let (log_p, p) = (own - softmax(row), row[label]);
+            let (weight, doubt) = (self.alpha[label] * (1.0 - p).powf(gamma) / count as f32, (1.0 - p).max(1e-12));
+            loss -= f64::from(weight * log_p);
+            let slope = weight * (1.0 - gamma * p * log_p / doubt);
+            row.iter_mut().for_each(|odds| *odds *= slope);
+            row[label] -= slope;
+        }
+        (loss, gradient)
+    }
+}
+
+/// Turns logits into probabilities, and returns the logarithm of what they were divided by.
+pub fn softmax(row: &mut [f32]) -> f32 {
+    let top = row.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+    row.iter_mut().for_each(|logit| *logit = (*logit - top).exp());
+    let total: f32 = row.iter().sum();
+    row.iter_mut().for_each(|odds| *odds /= total);
+    top + total.ln()
+}
+
+/// For classes of these sizes, N / (K · size) to this power, scaled so that the rows' weights add up to their number.
+pub fn class_weights(sizes: &[f64], power: f64) -> Vec<f64> {
+    let weighed: f64 = sizes.iter().filter(|&&size| size > 0.0).map(|size| size.powf(1.0 - power)).sum();
+    let scale = sizes.iter().sum::<f64>() / weighed;
+    sizes.iter().map(|size| scale / size.max(1.0).powf(power)).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn our_gradient_is_libtorchs() {
+        let rows = Matrix { values: vec![0.3, -1.0, 2.0, 0.5, 0.1, -0.7], width: 3 };
+        for gamma in [0.0, 2.0] {
+            let (focal, logits) =
+                (Focal { alpha: vec![0.8, 0.2, 3.0], gamma }, Tensor::from_slice(&rows.values).set_requires_grad(true));
+            let (expected, (loss, gradient)) =
+                (focal.of(&logits.view([2, 3]), &[2, 1]).unwrap(), focal.with_gradient(&rows, &[2, 1], 2));
+            expected.backward();
+            assert!(
+                (expected.double_value(&[]) - loss).abs() < 1e-6
+                    && logits.grad().allclose(&Tensor::from_slice(&gradient), 0.0, 1e-6, false)
+            );
+        }
+    }
 
     #[test]
     fn follows_the_formula() {

@@ -8,7 +8,9 @@ pub mod decision;
 pub mod detector;
 pub mod explain;
 pub mod gated_cnn;
+pub mod hyperids;
 mod kernels;
+mod layers;
 mod loss;
 pub mod novelty;
 mod sieve;
@@ -17,6 +19,7 @@ pub mod training;
 mod trees;
 
 use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
 
 use flowsieve_udfs::suggest;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
@@ -31,12 +34,15 @@ use crate::error::{Error, Result};
 use crate::features::dataset::Dataset;
 use crate::features::encoder::Encoding;
 use crate::features::matrix::Matrix;
+use crate::features::windows::Past;
 
 pub const KINDS: &[Kind] = &[
     Kind::of::<sieve::Config>("sieve"),
     Kind::of::<novelty::Config>(novelty::NAME),
     Kind::of::<gated_cnn::Config>("gated_cnn"),
+    Kind::of::<hyperids::Config>("hyperids"),
     Kind::of::<trees::Boosting>("xgboost"),
+    Kind::of::<trees::Oblivious>("catboost"),
     Kind::of::<trees::RandomForest>("random_forest"),
 ];
 
@@ -57,6 +63,11 @@ pub trait Config {
         Self::default()
     }
 
+    /// Refuses settings that are each in their range, but do not go together.
+    fn check(&self) -> Result<(), &'static str> {
+        Ok(())
+    }
+
     fn encoding(&self) -> Encoding;
 
     fn policy(&self) -> Policy {
@@ -69,8 +80,13 @@ pub trait Config {
 }
 
 pub trait Model: Send + Sync {
-    /// Each row's raw output for each class. What it needs of earlier flows is in the row, as host context.
+    /// Each row's raw output for each class. Host context is in the row.
     fn score(&self, rows: &Matrix) -> Result<Matrix>;
+
+    /// The same for rows that have flows before them, which matters to a model that reads windows.
+    fn score_after(&self, rows: &Matrix, _past: &Past) -> Result<Matrix> {
+        self.score(rows)
+    }
 
     fn logits(&self, outputs: Matrix) -> Matrix {
         outputs
@@ -102,6 +118,8 @@ pub struct Task<'a> {
     pub shape: Shape,
     /// For each feature, its number of codes if it is a category, and else 0.
     pub categories: &'a [usize],
+    /// Each feature's slots in a row.
+    pub slots: &'a [Range<usize>],
     /// Nobody has labelled the rows, so attacks may be among the benign ones.
     pub is_unlabelled: bool,
     /// The class of harmless traffic.
@@ -144,7 +162,7 @@ impl From<Matrix> for Weight {
     }
 }
 
-fn matrix(weights: &Weights, name: &str) -> Result<Matrix> {
+pub fn matrix(weights: &Weights, name: &str) -> Result<Matrix> {
     match weights.get(name) {
         Some(Weight::Floats { shape, values }) if shape.len() == 2 && shape[1] > 0 => {
             Ok(Matrix { values: values.clone(), width: shape[1] })
@@ -183,10 +201,11 @@ impl Kind {
     }
 
     pub fn config(&self, settings: &Value) -> Result<Box<dyn Config>> {
-        (self.config)(settings).map_err(|error| self.unfit(&error))
+        let config = (self.config)(settings).map_err(|error| self.unfit(&error))?;
+        config.check().map(|()| config).map_err(|cause| self.unfit(&cause))
     }
 
-    fn unfit(&self, error: &serde_json::Error) -> Error {
+    fn unfit(&self, error: &dyn std::fmt::Display) -> Error {
         Error::Data(format!("the settings of {}: {error}", self.name))
     }
 }

@@ -87,6 +87,7 @@ impl super::Config for Config {
             false_alarms: Some(self.false_alarms),
             novelty_share: self.novelty_share,
             novel_as: self.novel_as,
+            ..Policy::default()
         }
     }
 

@@ -1,34 +1,39 @@
 //! The one trainer of networks: Adam, seeded shuffling, early stopping, and the best weights kept.
 
 use rand::SeedableRng;
-use rand::seq::SliceRandom;
 use rand_xoshiro::Xoshiro256PlusPlus;
 use tch::nn::VarStore;
 use tch::{Device, Tensor};
 
 use super::adam::Adam;
 use super::loss::Focal;
-use super::{Config, Epoch, Model, Task, Trained, Weight, Weights};
+use super::{Epoch, Model, Task, Trained, Weight, Weights};
 use crate::error::{Error, Result};
-use crate::features::dataset::Dataset;
+use crate::features::dataset::{Dataset, pick};
 use crate::features::matrix::{Matrix, tensor};
+use crate::features::windows::Past;
 use crate::progress;
 
 const RECENTERING_BATCHES: usize = 4;
 
-/// From a batch's logits to its loss.
-pub type Loss<'a> = &'a dyn Fn(&Tensor) -> Result<Tensor>;
+pub struct Batch {
+    pub rows: Matrix,
+    pub past: Past,
+    pub labels: Vec<u32>,
+}
 
 pub trait Network {
     fn variables(&self) -> &VarStore;
 
     /// Sets every variable's gradient for one batch, in training mode. Returns the loss.
-    fn backpropagate(&mut self, rows: &Matrix, loss: Loss) -> Result<Tensor>;
+    fn backpropagate(&mut self, batch: &Batch, loss: &Focal) -> Result<Tensor>;
 
     /// Moves batch norm's statistics by `share` of the way to those of these rows without dropout.
     /// A gate multiplies two noisy values, so the statistics that training saw are far from those
     /// of scoring.
-    fn recenter(&mut self, rows: &Matrix, share: f64) -> Result<()>;
+    fn recenter(&mut self, _rows: &Matrix, _share: f64) -> Result<()> {
+        Ok(())
+    }
 }
 
 pub struct Schedule {
@@ -41,10 +46,10 @@ pub struct Schedule {
     pub patience: usize,
 }
 
-/// `config` loads the network's weights as a model, to validate them.
+/// `load` makes a model of the network's weights, to validate them.
 pub fn train(
     network: &mut dyn Network,
-    config: &dyn Config,
+    load: impl Fn(&Weights) -> Result<Box<dyn Model>>,
     loss: &Focal,
     schedule: &Schedule,
     task: &Task,
@@ -57,43 +62,33 @@ pub fn train(
     let (mut curve, mut best) = (Vec::new(), (0, f64::INFINITY, Weights::new()));
     for epoch in 0..schedule.epochs {
         let mut sum = Tensor::f_zeros([], (tch::Kind::Double, task.device))?;
-        let mut sample = Vec::new();
-        for shard in shuffled(task.rows.shards(), &mut random) {
-            let (rows, labels) = task.rows.shard(shard)?;
-            let order = shuffled(labels.len(), &mut random);
-            sample = order
-                .chunks(schedule.batch_size)
-                .take(RECENTERING_BATCHES)
-                .map(|batch| rows.take(batch.iter().copied()))
-                .collect();
-            // Equal batches, since a last one of a few rows would throw batch norm off.
-            let batches = order.len().div_ceil(schedule.batch_size);
-            for batch in (0..batches).map(|nth| &order[nth * order.len() / batches..(nth + 1) * order.len() / batches])
-            {
-                let labels: Vec<u32> = batch.iter().map(|&row| labels[row]).collect();
-                let mean =
-                    network.backpropagate(&rows.take(batch.iter().copied()), &|logits| loss.of(logits, &labels))?;
-                let turned =
-                    if schedule.anneal { std::f64::consts::PI * bar.position() as f64 / total as f64 } else { 0.0 };
-                adam.step(schedule.learning_rate * (1.0 + turned.cos()) / 2.0)?;
-                sum = sum.f_add(&mean.f_detach()?.f_mul_scalar(batch.len() as f64)?)?;
-                bar.inc(batch.len() as u64);
-            }
+        let order = task.rows.shuffled(&mut random);
+        // Equal batches, since a last one of a few rows would throw batch norm off.
+        let batches = order.len().div_ceil(schedule.batch_size);
+        for places in (0..batches).map(|nth| &order[nth * order.len() / batches..(nth + 1) * order.len() / batches]) {
+            let (rows, past) = task.rows.with_past(places)?;
+            let mean = network.backpropagate(&Batch { rows, past, labels: pick(&task.rows.labels, places) }, loss)?;
+            let turned =
+                if schedule.anneal { std::f64::consts::PI * bar.position() as f64 / total as f64 } else { 0.0 };
+            adam.step(schedule.learning_rate * (1.0 + turned.cos()) / 2.0)?;
+            sum = sum.f_add(&mean.f_detach()?.f_mul_scalar(places.len() as f64)?)?;
+            bar.inc(places.len() as u64);
         }
         let training = sum.f_double_value(&[])? / task.rows.labels.len() as f64;
         if !training.is_finite() {
             return Err(Error::Data(format!("training diverged in epoch {}; lower `learning_rate`", epoch + 1)));
         }
-        sample.iter().zip(1..).try_for_each(|(rows, nth)| network.recenter(rows, 1.0 / f64::from(nth)))?;
+        for (places, nth) in order.chunks(schedule.batch_size).take(RECENTERING_BATCHES).zip(1..) {
+            network.recenter(&task.rows.take(places)?, 1.0 / f64::from(nth))?;
+        }
         let weights = weights_of(network.variables())?;
         let validate = || -> Result<f64> {
-            let logits =
-                logits(config.load(&weights, task.shape, task.device)?.as_ref(), task.validation, task.shape.classes)?;
+            let logits = logits(load(&weights)?.as_ref(), task.validation, task.shape.classes)?;
             Ok(loss
                 .of(&tensor(&logits.values, logits.width, Device::Cpu)?, &task.validation.labels)?
                 .f_double_value(&[])?)
         };
-        let validation = (task.validation.shards() > 0).then(validate).transpose()?;
+        let validation = (!task.validation.labels.is_empty()).then(validate).transpose()?;
         let status = format!(
             "epoch {}: loss {training:.5}{}",
             epoch + 1,
@@ -111,18 +106,17 @@ pub fn train(
     Ok(Trained { weights: best.2, curve, ..Trained::default() })
 }
 
-fn shuffled(count: usize, random: &mut Xoshiro256PlusPlus) -> Vec<usize> {
-    let mut order: Vec<usize> = (0..count).collect();
-    order.shuffle(random);
-    order
+pub fn logits(model: &dyn Model, rows: &Dataset, classes: usize) -> Result<Matrix> {
+    let all: Vec<usize> = (0..rows.labels.len()).collect();
+    rows.map(&all, classes, |rows, past| Ok(model.logits(model.score_after(rows, past)?)))
 }
 
-pub fn logits(model: &dyn Model, rows: &Dataset, classes: usize) -> Result<Matrix> {
-    let mut values = Vec::new();
-    for shard in 0..rows.shards() {
-        values.extend(model.logits(model.score(&rows.shard(shard)?.0)?).values);
-    }
-    Ok(Matrix { values, width: classes })
+/// A variable has a gradient to write to only after a backward pass.
+pub fn give_gradients(variables: &VarStore) -> Result<()> {
+    variables
+        .trainable_variables()
+        .iter()
+        .try_for_each(|variable| Ok(variable.f_sum(tch::Kind::Float)?.f_backward()?))
 }
 
 pub fn floats(tensor: &Tensor) -> Result<Vec<f32>> {

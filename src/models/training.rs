@@ -1,5 +1,7 @@
 //! From labelled rows to a bundle, for every kind of model.
 
+use flowsieve_udfs::kernels::gqpso::{Found, Merit, Swarm};
+use flowsieve_udfs::kernels::subset_tree::{SAMPLE_ROWS, SubsetTree};
 use flowsieve_udfs::scalar::label::BENIGN;
 use flowsieve_udfs::spool::Spool;
 use serde_json::Value;
@@ -13,11 +15,12 @@ use super::novelty::{self, Dropped};
 use super::{Kind, Shape, Task, budget, trainer};
 use crate::error::{Error, Result};
 use crate::features::dataset::Dataset;
-use crate::features::derive::Derivation;
-use crate::features::encoder::Encoding;
+use crate::features::derive::{Derivation, Deriver};
+use crate::features::encoder::{Encoder, Encoding};
 use crate::features::fit::fit;
 use crate::features::origins::Origins;
 use crate::features::selection::{Rules, Selection};
+use crate::features::stream::Stream;
 use crate::features::usual::usual;
 use crate::ingest::Options;
 
@@ -45,7 +48,8 @@ pub struct Training<'a> {
 }
 
 impl Training<'_> {
-    pub fn run(self, targets: Spool, validation: Spool) -> Result<(Bundle, Vec<Dropped>)> {
+    /// `stream` holds all flows, for a model that reads windows.
+    pub fn run(self, targets: Spool, validation: Spool, stream: Option<Spool>) -> Result<(Bundle, Vec<Dropped>)> {
         let config = self.kind.config(&self.settings)?;
         let candidates = self
             .derivation
@@ -58,8 +62,15 @@ impl Training<'_> {
         let only_benign = [(BENIGN.to_owned(), 0)];
         let classes = (self.kind.name == novelty::NAME).then_some(&only_benign[..]);
         // Without labels, how many flows and hosts are alike is the only evidence, so copies stay.
-        let rules =
-            Rules { features: &candidates.needs, distinct: !self.is_unlabelled, classes, most_rows, seed: self.seed };
+        let tie = candidates.windows.as_ref().map(|windows| windows.inputs[0].as_str());
+        let rules = Rules {
+            features: &candidates.needs,
+            distinct: !self.is_unlabelled,
+            tie,
+            classes,
+            most_rows,
+            seed: self.seed,
+        };
         let targets = Selection::new(targets, &rules)?;
         let (classes, benign) = (targets.classes.clone(), benign_class(&targets.classes)?);
         if targets.labels.len() < targets.available {
@@ -70,9 +81,22 @@ impl Training<'_> {
                 targets.available
             );
         }
-        let encoder = fit(&targets, &candidates, config.encoding())?;
+        let mut encoder = fit(&targets, &candidates, config.encoding())?;
+        let mut selection = Vec::new();
+        if let Some(swarm) = config.policy().swarm {
+            let chosen;
+            (chosen, selection) = self.select(Swarm { seed: self.seed, ..swarm }, &targets, &encoder)?;
+            encoder = fit(&targets, &chosen, config.encoding())?;
+        }
         let deriver = self.derivation.compile_for(&encoder)?;
-        let mut rows = Dataset::encode(&targets, &deriver, &encoder)?;
+        let stream = stream.zip(deriver.windows.as_ref());
+        let stream = stream.map(|(rows, windows)| Stream::new(&rows, (windows, &deriver, &encoder))).transpose()?;
+        let encode = |rows: &Selection| -> Result<Dataset> {
+            let mut encoded = Dataset::encode(rows, &deriver, &encoder)?;
+            encoded.seats = stream.as_ref().map(|stream| stream.seat(rows)).transpose()?;
+            Ok(encoded)
+        };
+        let mut rows = encode(&targets)?;
         if self.is_unlabelled {
             rows.origins = Origins::of(&targets)?;
         }
@@ -91,13 +115,23 @@ impl Training<'_> {
             }
             _ => {}
         }
-        let validation = Dataset::encode(&validation, &deriver, &encoder)?;
+        let validation = encode(&validation)?;
+        drop(stream);
 
         let shape = Shape { width: encoder.width, classes: classes.len() };
         let Self { is_unlabelled, seed, device, .. } = self;
-        let categories = &encoder.categories();
-        let task =
-            Task { rows: &rows, validation: &validation, shape, categories, is_unlabelled, benign, seed, device };
+        let (categories, slots) = (&encoder.categories(), &encoder.slots());
+        let task = Task {
+            rows: &rows,
+            validation: &validation,
+            shape,
+            categories,
+            slots,
+            is_unlabelled,
+            benign,
+            seed,
+            device,
+        };
         let mut trained = config.train(&task)?;
         let model = config.load(&trained.weights, shape, self.device)?;
         let logits = trainer::logits(model.as_ref(), &validation, shape.classes)?;
@@ -107,12 +141,12 @@ impl Training<'_> {
             return Err(Error::Data(format!("{} rows are too few to tell what is usual", rows.labels.len())));
         }
 
-        let (sample, _) = rows.shard(0)?;
-        let first = |count: usize| sample.take(0..count.min(sample.rows()));
-        let background = first(if is_network { BACKGROUND_ROWS } else { 0 });
+        let first = |count: usize| rows.with_past(&(0..count.min(rows.labels.len())).collect::<Vec<_>>());
+        let ((background, _), (explained, past)) =
+            (first(if is_network { BACKGROUND_ROWS } else { 0 })?, first(EXPLAINED_ROWS)?);
         let explainer =
             Explainer { model: model.as_ref(), decision: &decision, encoder: &encoder, background: &background };
-        let importance = explainer.importance(&first(EXPLAINED_ROWS))?;
+        let importance = explainer.importance(&explained, &past)?;
         if is_network {
             trained.weights.insert(BACKGROUND.to_owned(), background.into());
         }
@@ -127,11 +161,28 @@ impl Training<'_> {
             importance,
             usual,
             curve: trained.curve,
+            selection,
             reading: self.reading,
             derivation: self.derivation,
             encoder,
         };
         Ok((Bundle { card, weights: trained.weights }, trained.dropped))
+    }
+
+    /// Those of the encoder's features that the swarm selects, and its convergence curve.
+    fn select(&self, swarm: Swarm, targets: &Selection, encoder: &Encoder) -> Result<(Deriver, Vec<Merit>)> {
+        let (rows, labels) = targets.real_sample(SAMPLE_ROWS)?;
+        let tree = SubsetTree::new(&self.derivation.compile_for(encoder)?.apply(&rows)?, labels)?;
+        let Found { selected, curve, .. } = swarm.search(&tree);
+        let chosen: Vec<&str> = encoder
+            .features
+            .iter()
+            .zip(selected)
+            .filter(|(_, is_in)| *is_in)
+            .map(|(feature, _)| &*feature.name)
+            .collect();
+        tracing::info!("GQPSO selected {} of {} features", chosen.len(), encoder.features.len());
+        Ok((self.derivation.compile(|name| chosen.contains(&name))?, curve))
     }
 }
 

@@ -1,16 +1,19 @@
 //! Stored models at work on tables. The `score` stage and command, and `predict`, are all this code.
 
 pub mod detectors;
+pub mod feed;
 pub mod history;
 
+use std::borrow::{Borrow, BorrowMut};
 use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use datafusion::arrow::array::RecordBatch;
-use flowsieve_udfs::context::Contexts;
 use flowsieve_udfs::kernels::columns::text;
 
+use self::history::History;
 use crate::error::Result;
+use crate::features::matrix::Matrix;
 use crate::lake::Lake;
 use crate::models::bundle::Bundle;
 use crate::models::detector::Detector;
@@ -44,16 +47,18 @@ impl Scorer {
         Self { detector: detector.into(), run_id: run_id.map(str::to_owned), unseen: Mutex::default() }
     }
 
-    /// `contexts` are those of `rows`, if the model reads them.
-    pub fn score_all<'a>(
-        &'a self,
-        rows: impl Iterator<Item = Result<RecordBatch>> + Send + 'a,
-        contexts: Option<&'a mut Contexts>,
-    ) -> impl Iterator<Item = Result<RecordBatch>> + Send + 'a {
-        parallel::lazily(history::attach(rows, contexts), |batch| self.score(&batch))
+    /// `history` is that of `rows`.
+    pub fn score_all(
+        scorer: impl Borrow<Self> + Send + Sync,
+        rows: impl Iterator<Item = Result<RecordBatch>> + Send,
+        mut history: impl BorrowMut<History> + Send,
+    ) -> impl Iterator<Item = Result<RecordBatch>> + Send {
+        let rows = rows.map(move |batch| history.borrow_mut().attach(batch?));
+        parallel::lazily(rows, move |(batch, outputs)| scorer.borrow().score(&batch, outputs))
     }
 
-    pub fn score(&self, batch: &RecordBatch) -> Result<RecordBatch> {
+    /// As [`Detector::score`].
+    pub fn score(&self, batch: &RecordBatch, outputs: Option<Matrix>) -> Result<RecordBatch> {
         // `novelty` has no class for any attack, and needs none.
         if let Some(labels) = batch.column_by_name("label").filter(|_| self.detector.card.classes.len() > 1) {
             let (labels, mut last) = (text(labels)?, None);
@@ -66,7 +71,7 @@ impl Scorer {
                 }
             }
         }
-        self.detector.score(batch, self.run_id.as_deref())
+        self.detector.score(batch, outputs, self.run_id.as_deref())
     }
 }
 

@@ -28,7 +28,6 @@ use flowsieve_udfs::spool::Spool;
 use flowsieve_udfs::table::Registry;
 use futures::StreamExt;
 
-use self::functions::Surroundings;
 pub use self::parse::{parse, parse_one};
 pub use self::stored::{conform, stored_schema};
 use crate::error::{Error, Result};
@@ -37,6 +36,7 @@ use crate::lake::provider::{self, Files};
 use crate::lake::store::Store;
 use crate::lake::{Lake, system};
 use crate::resources::{self, wait};
+use crate::scoring::detectors::Detectors;
 
 const CATALOG: &str = "flowsieve";
 
@@ -67,13 +67,13 @@ impl Session {
         Self::build(PUBLIC, false, None)
     }
 
-    fn build(home: &str, files: bool, surroundings: Option<Surroundings>) -> Result<Self> {
+    fn build(home: &str, files: bool, detectors: Option<Detectors>) -> Result<Self> {
         let resources = resources::get();
         let mut config = SessionConfig::new()
             .with_default_catalog_and_schema(CATALOG, home)
             .with_information_schema(files)
             .with_target_partitions(resources.threads);
-        surroundings.into_iter().for_each(|surroundings| config.set_extension(Arc::new(surroundings)));
+        detectors.into_iter().for_each(|detectors| config.set_extension(Arc::new(detectors)));
         let options = config.options_mut();
         options.sql_parser.collect_spans = true;
         options.sql_parser.map_string_types_to_utf8view = false;
@@ -101,8 +101,8 @@ impl Session {
             Scope::User => (PUBLIC, lake.manifest.default_pipeline.as_deref()),
         };
         let is_user = matches!(scope, Scope::User);
-        let surroundings = Surroundings::new(lake, if is_user { fallback } else { Some(home) });
-        let session = Self::build(home, is_user, Some(surroundings))?;
+        let detectors = Detectors::new(lake, if is_user { fallback } else { Some(home) });
+        let session = Self::build(home, is_user, Some(detectors))?;
         session
             .context
             .register_object_store(&provider::URL.parse().expect("the URL is valid"), lake.store.objects.clone());

@@ -1,15 +1,16 @@
 use datafusion::arrow::datatypes::SchemaRef;
-use flowsieve_udfs::context::{Contexts, Part, Stream};
+use flowsieve_udfs::context::Part;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::partitions::Piece;
 use super::{Flaw, Job, Output, Place, Read, Stage};
 use crate::error::{Error, Result};
-use crate::features::derive::Deriver;
 use crate::lake::manifest::{Recipe, Table};
 use crate::models::detector::{Detector, scored_schema};
-use crate::scoring::{self, Scorer, history};
+use crate::scoring::feed::{Feed, is_near};
+use crate::scoring::history::History;
+use crate::scoring::{self, Scorer};
 use crate::sql::Session;
 
 /// Gives every row of a table its verdict.
@@ -48,31 +49,23 @@ impl Job<'_> {
         if let Some((column, file)) = self.gaps.iter().find(|(column, _)| deriver.requires(column)) {
             return Err(Error::input(file, format!("the model needs the column `{column}`, which this file lacks")));
         }
-        let pieces = self.pieces(on, |own, other| deriver.context.is_some() && history::is_near(own, other))?;
-        let mut contexts = self.contexts(deriver, table, &pieces)?;
+        let pieces = self.pieces(on, |own, other| is_near(deriver, own, other))?;
+        let mut history = self.history(&detector, table, &pieces)?;
         let scorer = Scorer::new(detector, Some(self.run_id));
         self.remake(pieces, &scored_schema(&table.schema()), |partition, near, writer| {
             let rows = self.session.scan(&self.lake.store, &near.part(|other| other == partition))?;
-            writer.write(scorer.score_all(rows, contexts.as_mut()), Ok)
+            writer.write(Scorer::score_all(&scorer, rows, &mut history), Ok)
         })
     }
 
-    /// Those of the stale pieces' rows, if the model reads them, from one pass over a few columns.
-    fn contexts(&self, deriver: &Deriver, table: &Table, pieces: &[Piece]) -> Result<Option<Contexts>> {
-        let Some(inputs) = &deriver.context else { return Ok(None) };
-        let table = table.with_columns(|name| inputs.iter().any(|input| input == name));
+    /// That of the stale pieces' rows.
+    fn history(&self, detector: &Detector, table: &Table, pieces: &[Piece]) -> Result<History> {
         let stale: Vec<_> = pieces.iter().filter(|piece| piece.is_stale()).map(|piece| piece.partition).collect();
-        let mut stream = Stream::new(inputs, &self.session.context.task_ctx());
-        let mut add = |rows: Table, part| {
-            self.session
-                .scan(&self.lake.store, &rows)?
-                .try_for_each(|batch| Result::<()>::Ok(stream.add(&batch?, part)?))
-        };
-        stale.iter().try_for_each(|&own| add(table.part(|other| other == own), Part::Both))?;
-        add(
-            table.part(|other| !stale.contains(&other) && stale.iter().any(|own| history::is_near(own, other))),
-            Part::History,
-        )?;
-        history::finish(stream, deriver, stale.len() == pieces.len()).map(Some)
+        let around = table
+            .part(|other| !stale.contains(&other) && stale.iter().any(|own| is_near(&detector.deriver, own, other)));
+        let own = stale.iter().map(|&own| (table.part(|other| other == own), Part::Both));
+        let task = self.session.context.task_ctx();
+        let feed = Feed::of_parts(own.chain([(around, Part::History)]).collect(), self.lake, &task);
+        History::gather(detector, &Feed { is_whole: stale.len() == pieces.len(), ..feed })
     }
 }

@@ -7,7 +7,7 @@ pub mod context;
 pub mod kernels;
 pub mod roles;
 pub mod scalar;
-mod sorter;
+pub mod sorter;
 pub mod spool;
 pub mod suggest;
 pub mod table;

@@ -72,6 +72,20 @@ impl Spool {
         &self.task
     }
 
+    /// Whether `smote` made each row.
+    pub fn synthetic(&self) -> Result<Vec<bool>> {
+        let mut flags = Vec::with_capacity(self.rows());
+        if let Ok(column) = self.schema.index_of("synthetic") {
+            for batch in self.batches() {
+                flags.extend(
+                    batch?.column(column).as_boolean_opt().into_iter().flatten().map(|flag| flag == Some(true)),
+                );
+            }
+        }
+        flags.resize(self.rows(), false);
+        Ok(flags)
+    }
+
     /// One pass over the rows, always in the same order. Blocks on the disk.
     pub fn batches(&self) -> Batches {
         let passes: Vec<Batches> = self.parts.iter().map(Part::batches).collect();

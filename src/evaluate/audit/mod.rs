@@ -92,7 +92,8 @@ impl Audit {
         let is_content =
             |field: &&FieldRef| !BOOKKEEPING.contains(&field.name().as_str()) && !field.data_type().is_nested();
         let content = Schema::new(schema.fields().iter().filter(is_content).cloned().collect::<Vec<_>>());
-        let rules = Rules { features: &content, distinct: false, classes: None, most_rows: SAMPLE_ROWS, seed: 0 };
+        let rules =
+            Rules { features: &content, distinct: false, tie: None, classes: None, most_rows: SAMPLE_ROWS, seed: 0 };
         let selection = Selection::new(training_rows, &rules)?;
         let Some(benign) = selection.classes.iter().position(|(class, _)| class == BENIGN) else { return Ok(()) };
         let rows = selection.first(usize::MAX, None)?;

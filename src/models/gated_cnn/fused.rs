@@ -12,8 +12,9 @@ use super::passes::{self, Affine, Mask};
 use super::{EPSILON, Geometry, HIDDEN};
 use crate::error::Result;
 use crate::features::matrix::{Matrix, tensor};
-use crate::models::kernels::{View, multiply, multiply_in_parallel};
-use crate::models::trainer::{Loss, Network, floats};
+use crate::models::kernels::{View, multiply, multiply_in_parallel, values_of};
+use crate::models::loss::Focal;
+use crate::models::trainer::{Batch, Network, floats, give_gradients};
 
 /// The rows whose sums one task gathers. It is fixed, so that sums round alike on any number of threads.
 const TASK_ROWS: usize = 16;
@@ -157,10 +158,7 @@ fn sweep<R: Send>(
 impl Fused {
     /// `network` is on the CPU.
     pub fn new(network: GatedCnn, seed: u64) -> Result<Self> {
-        // A variable has a gradient to write to only after a backward pass.
-        for variable in network.variables().trainable_variables() {
-            variable.f_sum(Kind::Float)?.f_backward()?;
-        }
+        give_gradients(network.variables())?;
         Ok(Self {
             network,
             random: Xoshiro256PlusPlus::seed_from_u64(seed.rotate_left(32) ^ 1),
@@ -208,17 +206,12 @@ impl Fused {
     }
 
     /// Runs the dense layer and the head forth and back, and leaves `pooled` as its own gradient.
-    fn head(&mut self, count: usize, loss: Loss) -> Result<Tensor> {
+    fn head(&mut self, count: usize, loss: impl Fn(&Tensor) -> Result<Tensor>) -> Result<Tensor> {
         let network = &self.network;
         let (weight, gradient) = (&network.dense.weight, network.dense.weight.f_grad()?);
         // SAFETY: both are contiguous f32 tensors on the CPU, which libtorch does not touch while
         // these slices live: the head's graph holds neither.
-        let (weight, gradient) = unsafe {
-            (
-                std::slice::from_raw_parts(weight.data_ptr().cast::<f32>(), weight.numel()),
-                std::slice::from_raw_parts_mut(gradient.data_ptr().cast::<f32>(), weight.numel()),
-            )
-        };
+        let (weight, gradient) = unsafe { (&*values_of(weight), &mut *values_of(&gradient)) };
         let (weight, mut products) = (View::of(weight, HIDDEN), vec![0.0; count * HIDDEN]);
         multiply_in_parallel(&mut products, View::of(&self.pooled, weight.rows), weight);
 
@@ -292,9 +285,9 @@ impl Network for Fused {
         self.forward(rows, Mode::Recentering(share)).map(drop)
     }
 
-    fn backpropagate(&mut self, rows: &Matrix, loss: Loss) -> Result<Tensor> {
+    fn backpropagate(&mut self, Batch { rows, labels, .. }: &Batch, loss: &Focal) -> Result<Tensor> {
         let layers = self.forward(rows, Mode::Training)?;
-        let loss = self.head(rows.rows(), loss)?;
+        let loss = self.head(rows.rows(), |logits| loss.of(logits, labels))?;
         self.backward(rows, &layers)?;
         Ok(loss)
     }

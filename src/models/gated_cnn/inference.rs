@@ -46,13 +46,13 @@ impl Inference {
                 Affine { offset: floats(&gated.shift.f_sub(&gated.mean.f_mul(&factor)?)?)?, factor: floats(&factor)? };
             // The encoded row keeps its digits: two flows may differ only in the last of them.
             let precision = if convolutions.is_empty() { Precision::F32 } else { precision };
-            let weights = Packed::new(floats(&gated.both.weight)?, 2 * gated.geometry.channels, precision);
+            let weights = Packed::new(&floats(&gated.both.weight)?, 2 * gated.geometry.channels, precision);
             convolutions.push(Convolution { geometry: gated.geometry, weights, bias: floats(&gated.both.bias)?, norm });
         }
         Ok(Self {
             shape: network.shape,
             convolutions,
-            dense: Packed::new(floats(&network.dense.weight)?, HIDDEN, precision),
+            dense: Packed::new(&floats(&network.dense.weight)?, HIDDEN, precision),
             dense_bias: floats(&network.dense.bias)?,
             output: floats(&network.output.weight)?,
             output_bias: floats(&network.output.bias)?,
@@ -62,6 +62,8 @@ impl Inference {
     fn score_block(&self, scratch: &mut Scratch, rows: &[f32], logits: &mut [f32]) {
         let Scratch { both, activations, pooled, hidden, words } = scratch;
         let (count, last) = (rows.len() / self.shape.width, self.convolutions[2].geometry);
+        both.resize(2 * last.output_size(), 0.0);
+        hidden.resize(count * HIDDEN, 0.0);
         activations.resize(last.output_size(), 0.0);
         pooled.resize(count * last.pooled_size(), 0.0);
         for (row, pooled) in rows.chunks_exact(self.shape.width).zip(pooled.chunks_exact_mut(last.pooled_size())) {
@@ -72,12 +74,12 @@ impl Inference {
             }
             passes::pool(activations, last.channels, pooled);
         }
-        let step = self.dense.apply(pooled, count, last.pooled_size(), hidden, words);
-        for (hidden, logits) in hidden.chunks_exact_mut(step).zip(logits.chunks_exact_mut(self.shape.classes)) {
+        self.dense.apply(pooled, count, last.pooled_size(), hidden, words);
+        for (hidden, logits) in hidden.chunks_exact_mut(HIDDEN).zip(logits.chunks_exact_mut(self.shape.classes)) {
             hidden.iter_mut().zip(&self.dense_bias).for_each(|(value, bias)| *value = (*value + bias).max(0.0));
             logits.copy_from_slice(&self.output_bias);
         }
-        multiply(logits, View::windows(hidden, count, HIDDEN, step), View::of(&self.output, self.shape.classes), true);
+        multiply(logits, View::of(hidden, HIDDEN), View::of(&self.output, self.shape.classes), true);
     }
 }
 

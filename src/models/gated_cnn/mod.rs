@@ -151,7 +151,13 @@ impl super::Config for Config {
             anneal: self.anneal,
             patience: self.patience,
         };
-        trainer::train(network.as_mut(), self, &Focal { alpha, gamma: self.gamma }, &schedule, task)
+        trainer::train(
+            network.as_mut(),
+            |weights| self.load(weights, task.shape, task.device),
+            &Focal { alpha, gamma: self.gamma },
+            &schedule,
+            task,
+        )
     }
 
     fn load(&self, weights: &Weights, shape: Shape, device: Device) -> Result<Box<dyn Model>> {

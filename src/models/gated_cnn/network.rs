@@ -11,7 +11,9 @@ use tch::{Device, Tensor};
 use super::{EPSILON, Geometry, HIDDEN, MOMENTUM};
 use crate::error::Result;
 use crate::features::matrix::{Matrix, tensor};
-use crate::models::trainer::{Loss, Network, floats};
+use crate::models::layers::Linear;
+use crate::models::loss::Focal;
+use crate::models::trainer::{Batch, Network, floats};
 use crate::models::{Model, Shape};
 use crate::parallel::lock;
 
@@ -38,12 +40,6 @@ impl Mode {
     }
 }
 
-pub struct Linear {
-    /// [inputs, outputs]
-    pub weight: Tensor,
-    pub bias: Tensor,
-}
-
 /// (X∗W + b) ⊙ ReLU(X∗V + c), then batch norm and dropout.
 pub struct Gated {
     pub geometry: Geometry,
@@ -54,21 +50,6 @@ pub struct Gated {
     pub mean: Tensor,
     pub variance: Tensor,
     pub dropout: f64,
-}
-
-impl Linear {
-    /// Starts as PyTorch's layers do, but from our own generator, so alike on every device.
-    fn new(path: &Path, inputs: usize, outputs: usize, random: &mut impl Rng) -> Result<Self> {
-        let bound = 1.0 / (inputs as f32).sqrt();
-        let mut uniform =
-            |count| Tensor::f_from_slice(&(0..count).map(|_| random.random_range(-bound..bound)).collect::<Vec<f32>>());
-        let weight = path.f_var_copy("weight", &uniform(inputs * outputs)?.f_view([inputs as i64, outputs as i64])?)?;
-        Ok(Self { weight, bias: path.f_var_copy("bias", &uniform(outputs)?)? })
-    }
-
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        Ok(self.bias.f_addmm(x, &self.weight)?)
-    }
 }
 
 impl Gated {
@@ -142,9 +123,9 @@ impl Network for GatedCnn {
         tch::no_grad(|| self.forward(&rows.values, Mode::Recentering(share))).map(drop)
     }
 
-    fn backpropagate(&mut self, rows: &Matrix, loss: Loss) -> Result<Tensor> {
+    fn backpropagate(&mut self, batch: &Batch, loss: &Focal) -> Result<Tensor> {
         self.variables.trainable_variables().iter_mut().for_each(Tensor::zero_grad);
-        let loss = loss(&self.forward(&rows.values, Mode::Training)?)?;
+        let loss = loss.of(&self.forward(&batch.rows.values, Mode::Training)?, &batch.labels)?;
         loss.f_backward()?;
         Ok(loss)
     }

@@ -5,28 +5,8 @@
 
 use std::array::from_fn;
 
+use crate::models::kernels::lanes::{LANES, Lanes, add, lanes, lanes_mut, mul};
 use crate::models::kernels::vectorized;
-
-pub const LANES: usize = 16;
-pub type Lanes = [f32; LANES];
-
-fn lanes<T>(values: &[T]) -> &[[T; LANES]] {
-    values.as_chunks().0
-}
-
-fn lanes_mut<T>(values: &mut [T]) -> &mut [[T; LANES]] {
-    values.as_chunks_mut().0
-}
-
-#[inline(always)]
-fn add(a: Lanes, b: Lanes) -> Lanes {
-    from_fn(|i| a[i] + b[i])
-}
-
-#[inline(always)]
-fn mul(a: Lanes, b: Lanes) -> Lanes {
-    from_fn(|i| a[i] * b[i])
-}
 
 /// `value` where `gate` is open, and otherwise 0.
 #[inline(always)]

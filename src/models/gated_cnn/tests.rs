@@ -10,6 +10,8 @@ use super::fused::Fused;
 use super::inference::Inference;
 use super::*;
 use crate::features::matrix::Matrix;
+use crate::features::windows::Past;
+use crate::models::trainer::Batch;
 use crate::models::trainer::floats;
 
 const CLASSES: usize = 4;
@@ -28,7 +30,10 @@ fn batch(width: usize, rows: usize) -> Matrix {
 fn step(network: &mut dyn Network, rows: &Matrix) -> f64 {
     let labels: Vec<u32> = (0..rows.rows()).map(|row| (row % CLASSES) as u32).collect();
     let focal = Focal { alpha: vec![0.8, 0.2, 0.2, 0.2], gamma: 2.0 };
-    network.backpropagate(rows, &|logits| focal.of(logits, &labels)).unwrap().double_value(&[])
+    network
+        .backpropagate(&Batch { rows: rows.clone(), past: Past::none(rows), labels }, &focal)
+        .unwrap()
+        .double_value(&[])
 }
 
 /// The distance of two vectors, as a share of the second's length.

@@ -66,14 +66,14 @@ impl super::Config for Config {
         if task.is_unlabelled {
             let all = Prototypes::new(&space, &centres.values);
             let owners = |points: Points| all.nearest(&points).into_iter().map(|(owner, _)| owner);
-            let rows = owners(space.points(task.rows.shard(0)?.0.iter()));
+            let rows = owners(space.points(task.rows.matrix()?.0.iter()));
             for (prototype, dropped) in
                 doubtful(rows.collect(), is_dropped.len(), &task.rows.origins, self.most_dropped)
             {
                 is_dropped[prototype] = true;
                 trained.dropped.push(dropped);
             }
-            let validation = owners(space.points(task.validation.shard(0)?.0.iter()));
+            let validation = owners(space.points(task.validation.matrix()?.0.iter()));
             trained.suspects =
                 validation.enumerate().filter(|&(_, owner)| is_dropped[owner]).map(|(row, _)| row).collect();
         }
@@ -90,7 +90,7 @@ impl super::Config for Config {
 
 /// The space of the benign training rows, and their prototypes.
 pub(super) fn fit(task: &Task, most: usize) -> Result<(Matrix, Matrix)> {
-    let (rows, labels) = task.rows.shard(0)?;
+    let (rows, labels) = task.rows.matrix()?;
     let benign = rows.take((0..labels.len()).filter(|&row| labels[row] as usize == task.benign).take(SAMPLE));
     let fitted = Space::fit(&rows, &benign, task.categories);
     let (space, count) = (Space::new(&fitted), most.min(benign.rows().div_ceil(LEAST_MEAN_ROWS)));

@@ -2,7 +2,7 @@
 //!
 //! Each value first becomes a byte: how many of its feature's thresholds it has reached. A small tree
 //! then tests every node on all rows, 64 to an instruction and without a branch. A large one is walked.
-//! Leaves are added in XGBoost's order, so the sums are its own to the last bit.
+//! An oblivious tree needs one test for each level. Leaves are added in XGBoost's order, so the sums are its own to the last bit.
 
 use std::collections::BTreeMap;
 
@@ -46,6 +46,8 @@ struct Column {
 }
 
 enum Shape {
+    /// Each level's column and bin, from the root down.
+    Oblivious(Vec<(u32, u8)>),
     Small(Vec<Test>),
     Large(Vec<Step>),
 }
@@ -150,9 +152,8 @@ impl Evaluator {
     fn add_by_class(&self, bytes: &[Block<u8>], output: &mut [f32]) {
         let mut sums: Vec<Block<f32>> = self.base.iter().map(|&base| Block([base; BLOCK])).collect();
         for (shape, leaves) in &self.trees {
-            match shape {
-                Shape::Small(tests) => {
-                    let reached = sweep(tests, bytes);
+            match shape.reach(bytes) {
+                Reached::Few(reached) => {
                     for &Leaves { class, start } in leaves {
                         let values = &self.values[start..start + SMALL];
                         sums[class]
@@ -162,13 +163,12 @@ impl Evaluator {
                             .for_each(|(sum, &leaf)| *sum += values[usize::from(leaf)]);
                     }
                 }
-                Shape::Large(steps) => {
-                    let reached = walk(steps, bytes);
+                Reached::Many(reached) => {
                     for &Leaves { class, start } in leaves {
                         sums[class]
                             .0
                             .iter_mut()
-                            .zip(&reached)
+                            .zip(&*reached)
                             .for_each(|(sum, &leaf)| *sum += self.values[start + leaf as usize]);
                     }
                 }
@@ -185,9 +185,9 @@ impl Evaluator {
         let mut sums = vec![[0.0; LANES]; BLOCK * width];
         sums.chunks_exact_mut(width).for_each(|row| row.as_flattened_mut()[..classes].copy_from_slice(&self.base));
         for ((shape, _), shares) in self.trees.iter().zip(&self.shares) {
-            let reached = match shape {
-                Shape::Small(tests) => sweep(tests, bytes).0.map(u32::from),
-                Shape::Large(steps) => walk(steps, bytes),
+            let reached = match shape.reach(bytes) {
+                Reached::Few(reached) => reached.0.map(u32::from),
+                Reached::Many(reached) => *reached,
             };
             for part in 0..width {
                 for (row, &leaf) in reached.iter().enumerate() {
@@ -227,6 +227,9 @@ impl Column {
 impl Shape {
     fn of(tree: &Tree, locate: impl Fn(&Node) -> (u32, u8)) -> Self {
         if tree.values[0].len() <= SMALL {
+            if let Some(levels) = levels(&tree.nodes, 0, &locate) {
+                return Self::Oblivious(levels);
+            }
             let test = |node: &Node| {
                 let (column, bin) = locate(node);
                 Test { column, bin, from: node.leaf as u8, to: tree.nodes[node.right as usize].leaf as u8 }
@@ -240,6 +243,40 @@ impl Shape {
         };
         Self::Large(tree.nodes.iter().zip(0..).map(step).collect())
     }
+
+    #[inline(always)]
+    fn reach(&self, bytes: &[Block<u8>]) -> Reached {
+        match self {
+            Self::Oblivious(levels) => {
+                let mut leaves = Block([0; BLOCK]);
+                for &(column, bin) in levels {
+                    for (leaf, &byte) in leaves.0.iter_mut().zip(&bytes[column as usize].0) {
+                        *leaf = 2 * *leaf + u8::from(byte > bin);
+                    }
+                }
+                Reached::Few(leaves)
+            }
+            Self::Small(tests) => Reached::Few(sweep(tests, bytes)),
+            Self::Large(steps) => Reached::Many(walk(steps, bytes).into()),
+        }
+    }
+}
+
+/// Each row's leaf.
+#[expect(clippy::large_enum_variant, reason = "it lives in registers")]
+enum Reached {
+    Few(Block<u8>),
+    Many(Box<[u32; BLOCK]>),
+}
+
+/// The test of each level from a node down, if all nodes of a level share one.
+fn levels(nodes: &[Node], place: usize, locate: &impl Fn(&Node) -> (u32, u8)) -> Option<Vec<(u32, u8)>> {
+    let node = &nodes[place];
+    if node.is_leaf() {
+        return Some(Vec::new());
+    }
+    let below = levels(nodes, place + 1, locate)?;
+    (below == levels(nodes, node.right as usize, locate)?).then(|| [vec![locate(node)], below].concat())
 }
 
 /// A row stands at the leftmost leaf below the node that it has reached. Parents come first, so just

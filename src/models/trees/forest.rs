@@ -93,6 +93,10 @@ mod saved {
 }
 
 impl Forest {
+    pub fn to_bytes(&self) -> Vec<u8> {
+        postcard::to_allocvec(self).expect("numbers and lists are serialisable")
+    }
+
     pub fn from_xgboost(json: &[u8]) -> Result<Self> {
         let unread = |error: serde_json::Error| Error::Xgboost(format!("its trees cannot be read: {error}"));
         let saved::File { learner } = serde_json::from_slice(json).map_err(unread)?;

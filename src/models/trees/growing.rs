@@ -2,10 +2,11 @@
 
 use super::forest::Forest;
 use super::xgboost::{self, Binned, Booster};
-use super::{BOOSTER, FOREST};
+use super::{BOOSTER, FOREST, stored};
 use crate::error::Result;
 use crate::features::dataset::Dataset;
-use crate::models::{Epoch, Shape, Task, Trained, Weight};
+use crate::models::loss::class_weights;
+use crate::models::{Epoch, Shape, Task, Trained};
 use crate::{progress, resources};
 
 /// XGBoost's own number of bins.
@@ -18,7 +19,7 @@ pub struct Growth {
     pub class_weights: f64,
     /// A distinct row is weighed by its copies.
     pub weigh_copies: bool,
-    /// XGBoost's further parameters.
+    /// The library's further parameters.
     pub parameters: Vec<(&'static str, f64)>,
 }
 
@@ -27,8 +28,9 @@ impl Growth {
     pub fn boost(&self, task: &Task, rounds: usize, patience: usize) -> Result<Trained> {
         let classes = |labels: &[u32]| labels.iter().map(|&label| label as f32).collect();
         let rows = self.bin(task.rows, None, classes)?;
-        let validation =
-            (task.validation.shards() > 0).then(|| self.bin(task.validation, Some(&rows), classes)).transpose()?;
+        let validation = (!task.validation.labels.is_empty())
+            .then(|| self.bin(task.validation, Some(&rows), classes))
+            .transpose()?;
         let own = [("objective", "multi:softprob".to_owned()), ("num_class", task.shape.classes.to_string())];
         let mut booster = self.booster(task, &[&rows].into_iter().chain(&validation).collect::<Vec<_>>(), &own)?;
         let (bar, mut curve, mut best) = (progress::steps("boosting", rounds as u64), Vec::new(), (0, f64::INFINITY));
@@ -75,33 +77,26 @@ impl Growth {
     /// Rows that are binned `like` others are not trained on, and get no class weights.
     fn bin(&self, rows: &Dataset, like: Option<&Binned>, targets: impl Fn(&[u32]) -> Vec<f32>) -> Result<Binned> {
         xgboost::use_threads(threads(rows))?;
-        let (matrix, labels) = rows.shard(0)?;
+        let (matrix, labels) = rows.matrix()?;
         let (binned, targets) = (Binned::new(&matrix, like, self.bins, threads(rows))?, targets(labels));
         binned.set(c"label", &targets, targets.len() / labels.len())?;
-        // Where equal features have different labels, only their counts say which is the likelier.
-        let rows = || {
-            labels
-                .iter()
-                .zip(&rows.copies)
-                .map(|(&label, &copies)| (label as usize, if self.weigh_copies { f64::from(copies) } else { 1.0 }))
-        };
-        let mut totals = vec![0.0_f64; labels.iter().max().map_or(0, |&last| last as usize + 1)];
-        rows().for_each(|(label, copies)| totals[label] += copies);
-        let power = if like.is_some() { 0.0 } else { self.class_weights };
-        let weighed: f64 = totals.iter().filter(|&&total| total > 0.0).map(|total| total.powf(1.0 - power)).sum();
-        let scale = totals.iter().sum::<f64>() / weighed;
-        let factors: Vec<f64> = totals.iter().map(|total| scale / total.powf(power)).collect();
-        binned.set(
-            c"weight",
-            &rows().map(|(label, copies)| (copies * factors[label]) as f32).collect::<Vec<_>>(),
-            1,
-        )?;
+        binned.set(c"weight", &self.weights(rows, if like.is_some() { 0.0 } else { self.class_weights }), 1)?;
         Ok(binned)
+    }
+
+    /// Each row's, with class weights to this power.
+    pub(super) fn weights(&self, rows: &Dataset, power: f64) -> Vec<f32> {
+        // Where equal features have different labels, only their counts say which is the likelier.
+        let copies = |row: usize| if self.weigh_copies { f64::from(rows.copies[row]) } else { 1.0 };
+        let mut totals = vec![0.0; rows.class_sizes().len()];
+        rows.fitting().for_each(|row| totals[rows.labels[row] as usize] += copies(row));
+        let factors = class_weights(&totals, power);
+        rows.fitting().map(|row| (copies(row) * factors[rows.labels[row] as usize]) as f32).collect()
     }
 }
 
 /// On a small table, threads wait for each other longer than they work, and on a busy machine many times longer.
-fn threads(rows: &Dataset) -> usize {
+pub(super) fn threads(rows: &Dataset) -> usize {
     const CELLS_A_THREAD: usize = 200_000;
     (rows.labels.len() * rows.width / CELLS_A_THREAD).clamp(1, resources::get().threads)
 }
@@ -109,10 +104,6 @@ fn threads(rows: &Dataset) -> usize {
 /// Scoring reads only our form of the trees. XGBoost's is kept for other tools.
 fn trained(booster: &Booster) -> Result<Trained> {
     let forest = Forest::from_xgboost(&booster.save(cr#"{"format": "json"}"#)?)?;
-    let forest = postcard::to_allocvec(&forest).expect("numbers and lists are serialisable");
-    let weights = [(FOREST, forest), (BOOSTER, booster.save(cr#"{"format": "ubj"}"#)?)];
-    Ok(Trained {
-        weights: weights.map(|(name, bytes)| (name.to_owned(), Weight::Bytes(bytes))).into(),
-        ..Trained::default()
-    })
+    let weights = stored([(FOREST, forest.to_bytes()), (BOOSTER, booster.save(cr#"{"format": "ubj"}"#)?)]);
+    Ok(Trained { weights, ..Trained::default() })
 }

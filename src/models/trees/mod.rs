@@ -1,5 +1,6 @@
-//! Trees, and the baselines `xgboost` and `random_forest`.
+//! Trees, and the baselines `xgboost`, `catboost` and `random_forest`.
 
+pub mod catboost;
 mod evaluator;
 mod forest;
 pub mod growing;
@@ -47,6 +48,35 @@ impl Default for Boosting {
     }
 }
 
+/// CatBoost's boosted oblivious trees.
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Oblivious {
+    /// The most rounds; each adds one tree for all classes.
+    #[schemars(range(min = 1, max = 100_000))]
+    rounds: usize,
+    /// The depth of a tree.
+    #[schemars(range(min = 1, max = 12))]
+    depth: usize,
+    /// The share of each round's correction that is applied.
+    #[schemars(range(min = 0.0001, max = 1))]
+    learning_rate: f64,
+    /// The bins of a feature. Training slows with more.
+    #[schemars(range(min = 2, max = 65_536))]
+    bins: usize,
+    /// The rounds without a better validation loss after which to stop.
+    #[schemars(range(min = 1))]
+    patience: usize,
+    /// Weigh each class by N / (K · its rows).
+    class_weights: bool,
+}
+
+impl Default for Oblivious {
+    fn default() -> Self {
+        Self { rounds: 500, depth: 6, learning_rate: 0.2, bins: 128, patience: 20, class_weights: false }
+    }
+}
+
 /// A random forest: deep trees on samples of the rows, with √m features tried at each split.
 #[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -89,6 +119,22 @@ impl Config for Boosting {
     }
 }
 
+impl Config for Oblivious {
+    fn encoding(&self) -> Encoding {
+        Encoding::Trees
+    }
+
+    fn train(&self, task: &Task) -> Result<Trained> {
+        let (&Self { depth, bins, .. }, parameters) = (self, vec![("learning_rate", self.learning_rate)]);
+        let growth = Growth { depth, bins, class_weights: self.class_weights.into(), weigh_copies: true, parameters };
+        growth.catboost(task, self.rounds, self.patience)
+    }
+
+    fn load(&self, weights: &Weights, _: Shape, _: Device) -> Result<Box<dyn Model>> {
+        Ok(Box::new(Trees::load(weights)?))
+    }
+}
+
 impl Config for RandomForest {
     fn encoding(&self) -> Encoding {
         Encoding::Trees
@@ -122,6 +168,10 @@ impl Config for RandomForest {
     }
 }
 
+fn stored(parts: [(&str, Vec<u8>); 2]) -> Weights {
+    parts.map(|(name, bytes)| (name.to_owned(), Weight::Bytes(bytes))).into()
+}
+
 pub struct Trees {
     forest: Forest,
     depth: usize,
@@ -132,7 +182,12 @@ pub struct Trees {
 
 impl Trees {
     pub fn load(weights: &Weights) -> Result<Self> {
-        let forest: Option<Forest> = match weights.get(FOREST) {
+        Self::load_as(weights, "")
+    }
+
+    /// Those whose names have this prefix.
+    pub fn load_as(weights: &Weights, prefix: &str) -> Result<Self> {
+        let forest: Option<Forest> = match weights.get(&format!("{prefix}{FOREST}")) {
             Some(Weight::Bytes(bytes)) => postcard::from_bytes(bytes).ok(),
             _ => None,
         };

@@ -2,27 +2,27 @@
 
 use std::collections::BTreeSet;
 
-use datafusion::arrow::datatypes::Schema;
 use datafusion::datasource::source_as_provider;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use flowsieve_udfs::context;
+use flowsieve_udfs::context::times::is_timed;
+use flowsieve_udfs::context::{NEEDS, USES};
 use serde_json::{Map, Value, json};
 
-use crate::error::{Error, Result};
-use crate::lake::manifest::Table;
 use crate::lake::provider::Files;
 
 /// A schema and a table.
 pub type Name = (String, String);
 
-/// The argument `history`: the tables whose flows `plan` passes on, unchanged in all that context is made of.
+/// The argument `history`: the tables whose flows `plan` passes on, unchanged in all that context and order are made of.
 pub fn history(plan: &LogicalPlan) -> Map<String, Value> {
     Map::from_iter([("history".to_owned(), json!(tables(plan)))])
 }
 
 fn tables(plan: &LogicalPlan) -> BTreeSet<Name> {
-    let inputs = context::inputs(plan.schema().as_arrow()).unwrap_or_default();
-    let mut each = inputs.iter().map(|name| origins(plan, plan.schema().index_of_column_by_name(None, name)?, name));
+    let inputs = if is_timed(plan.schema().as_arrow()) { [&NEEDS[..], &USES].concat() } else { vec!["row_id"] };
+    let present =
+        inputs.into_iter().filter_map(|name| Some((plan.schema().index_of_column_by_name(None, name)?, name)));
+    let mut each = present.map(|(index, name)| origins(plan, index, name));
     each.next().flatten().filter(|first| each.all(|other| other.as_ref() == Some(first))).unwrap_or_default()
 }
 
@@ -48,14 +48,4 @@ fn origins(plan: &LogicalPlan, index: usize, name: &str) -> Option<BTreeSet<Name
             plan.inputs().into_iter().find_map(|input| follow(input, &column))
         }
     }
-}
-
-/// Without their sensor, rows would find none of their history.
-pub fn check_sensor(inputs: &[String], history: &Table, rows: &Schema) -> Result<()> {
-    let is_needed =
-        inputs.iter().any(|input| input == "sensor") && history.columns.iter().any(|column| column.name == "sensor");
-    if is_needed && rows.index_of("sensor").is_err() {
-        return Err(Error::Data("the model needs the column `sensor` to find these rows' host context".to_owned()));
-    }
-    Ok(())
 }

@@ -10,11 +10,11 @@ use flowsieve_udfs::table::{BatchMap, Call, Function, bind};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Surroundings, batches, lineage, rows_of};
+use super::{batches, detectors, feed, lineage, rows_of};
 use crate::models::detector::scored_schema;
-use crate::parallel;
+use crate::scoring::Scorer;
 use crate::scoring::detectors::DETECTOR;
-use crate::scoring::{Scorer, history};
+use crate::scoring::history::History;
 
 pub const FUNCTION: Function = Function {
     doc: Doc {
@@ -22,7 +22,7 @@ pub const FUNCTION: Function = Function {
         syntax: "predict(t, model => 'detector')",
         description: "`t` with the columns of [`scored`](lake.md#tables), as the `score` stage gives them, and a NULL `run_id`. \
             `model` is a name such as `detector`, `kdd99.detector` or `detector@2`.\n\nRows from a table of the lake get their \
-            host context from that whole table, whatever the filter. A file's rows are their own history, and so are rows in \
+            host context and windows from that whole table, whatever the filter. A file's rows are their own history, and so are rows in \
             which the query has changed a column that context is made of, such as `ts`, `duration` or `sensor`.",
     },
     bind: bind::<Predict>,
@@ -47,19 +47,20 @@ impl Call for Predict {
 
     fn row_wise(&self, task: &TaskContext, input: &Schema) -> Result<Option<BatchMap>> {
         let scorer = self.scorer(task, input)?;
-        Ok(scorer.detector.deriver.context.is_none().then(|| Arc::new(move |batch| Ok(scorer.score(&batch)?)) as _))
+        Ok((!scorer.detector.deriver.looks_back()).then(|| Arc::new(move |batch| Ok(scorer.score(&batch, None)?)) as _))
     }
 
     fn run(&self, input: Spool, _: SchemaRef) -> Result<Batches> {
-        let (around, scorer) = (Surroundings::of(input.task())?, self.scorer(input.task(), input.schema())?);
-        let contexts = around.contexts(&scorer.detector.deriver, &input, &self.history)?;
-        Ok(batches(parallel::lazily(history::attach(rows_of(&input), contexts), move |batch| scorer.score(&batch))))
+        let (detectors, scorer) = (detectors(input.task())?, self.scorer(input.task(), input.schema())?);
+        let feed = feed(&input, &self.history, &scorer.detector.deriver, &detectors.lake)?;
+        let history = History::gather(&scorer.detector, &feed)?;
+        Ok(batches(Scorer::score_all(scorer, rows_of(&input), history)))
     }
 }
 
 impl Predict {
     fn scorer(&self, task: &TaskContext, input: &Schema) -> Result<Scorer> {
-        let detector = Surroundings::of(task)?.detectors.get(self.model.as_deref().unwrap_or(DETECTOR))?;
+        let detector = detectors(task)?.get(self.model.as_deref().unwrap_or(DETECTOR))?;
         detector.deriver.check(input)?;
         Ok(Scorer::new(detector, None))
     }

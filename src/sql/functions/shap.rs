@@ -1,3 +1,5 @@
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 use datafusion::arrow::array::{Array, ArrayRef, Float64Array, RecordBatch, StringArray, UInt32Array};
@@ -7,19 +9,21 @@ use datafusion::arrow::datatypes::{Field, Schema, SchemaRef};
 use datafusion::common::plan_err;
 use datafusion::error::DataFusionError;
 use datafusion::logical_expr::LogicalPlan;
+use flowsieve_udfs::Doc;
+use flowsieve_udfs::context::times::is_timed;
 use flowsieve_udfs::spool::{Batches, Spool};
 use flowsieve_udfs::table::{Call, Function, bind, id_type, ids};
-use flowsieve_udfs::{Doc, context};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Surroundings, batches, lineage, rows_of};
+use super::{batches, detectors, feed, lineage, rows_of};
 use crate::error::{Error, Result};
 use crate::features::usual::spell;
+use crate::features::windows::{Order, Past};
 use crate::models::detector::Detector;
 use crate::models::explain::Explanation;
-use crate::scoring::detectors::Share;
-use crate::scoring::history;
+use crate::scoring::detectors::{Detectors, Share};
+use crate::scoring::history::{History, Pasts};
 
 pub const FUNCTION: Function = Function {
     doc: Doc {
@@ -37,7 +41,7 @@ pub const FUNCTION: Function = Function {
 /// Few enough that a LIMIT ends the work soon.
 const ROWS_AT_ONCE: usize = 128;
 
-#[derive(Debug, Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct Shap {
     model: Option<String>,
@@ -51,7 +55,7 @@ impl Call for Shap {
     }
 
     fn passes_filters_on(&self, input: &Schema) -> Option<&'static str> {
-        let is_own_history = self.model.is_some() && self.history.is_empty() && context::inputs(input).is_some();
+        let is_own_history = self.model.is_some() && self.history.is_empty() && is_timed(input);
         (input.index_of("row_id").is_ok() && !is_own_history).then_some("row_id")
     }
 
@@ -74,21 +78,21 @@ impl Call for Shap {
     }
 
     fn run(&self, input: Spool, output: SchemaRef) -> Result<Batches, DataFusionError> {
-        let around = Surroundings::of(input.task())?;
-        let named = self.model.as_deref().map(|model| around.detectors.get(model)).transpose()?;
-        let mut contexts = None;
-        if let Some(detector) = &named {
-            detector.deriver.check(input.schema())?;
-            contexts = around.contexts(&detector.deriver, &input, &self.history)?;
+        let detectors = detectors(input.task())?;
+        let named = self.model.as_deref().map(|model| detectors.get(model)).transpose()?;
+        let mut history = History::default();
+        if let Some(deriver) = named.as_ref().map(|detector| &detector.deriver) {
+            deriver.check(input.schema())?;
+            history = History::of_context(deriver, &feed(&input, &self.history, deriver, &detectors.lake)?)?;
         }
-        let pieces = history::attach(rows_of(&input), contexts).flat_map(|batch| match batch {
-            Ok(batch) => {
+        let pieces = rows_of(&input).flat_map(move |batch| match batch.and_then(|batch| history.attach(batch)) {
+            Ok((batch, _)) => {
                 let piece = |first: usize| Ok(batch.slice(first, ROWS_AT_ONCE.min(batch.num_rows() - first)));
                 (0..batch.num_rows()).step_by(ROWS_AT_ONCE).map(piece).collect()
             }
             Err(error) => vec![Err(error)],
         });
-        let mut end = 0;
+        let (call, mut pasts, mut end) = (self.clone(), HashMap::new(), 0);
         let mut explain = move |piece: RecordBatch| -> Result<Vec<Result<RecordBatch>>> {
             let first = end;
             end += piece.num_rows();
@@ -98,10 +102,16 @@ impl Call for Shap {
                     places: (0..piece.num_rows() as u32).collect(),
                     rows: piece,
                 }],
-                None => around.detectors.divide(&piece)?,
+                None => detectors.divide(&piece)?,
             };
             let explain = |Share { detector, rows, places }| {
-                table(&detector, &rows, &ids(&rows, places.iter().map(|&place| first + place as usize)), &output)
+                let pasts = match pasts.entry((detector.card.name.clone(), detector.card.version)) {
+                    Entry::Occupied(known) => known.into_mut(),
+                    Entry::Vacant(new) => new.insert(call.pasts(&detector, &input, &detectors)?),
+                };
+                let positions = || places.iter().map(|&place| first + place as usize);
+                let past = pasts.as_ref().map(|pasts| pasts.of(positions())).transpose()?;
+                table(&detector, &rows, past, &ids(&rows, positions()), &output)
             };
             Ok(shares.into_iter().map(explain).collect())
         };
@@ -111,8 +121,29 @@ impl Call for Shap {
     }
 }
 
-fn table(detector: &Detector, rows: &RecordBatch, ids: &ArrayRef, schema: &SchemaRef) -> Result<RecordBatch> {
-    let ((features, explanations), card) = (detector.explain(rows)?, &detector.card);
+impl Shap {
+    fn pasts(&self, detector: &Detector, input: &Spool, detectors: &Detectors) -> Result<Option<Pasts>> {
+        let Some(windows) = &detector.deriver.windows else { return Ok(None) };
+        detector.deriver.check(input.schema())?;
+        // A filter that has been moved inside the call may have taken the earlier flows away.
+        if self.history.is_empty() && self.passes_filters_on(input.schema()).is_some() {
+            let other = if windows.order == Order::Time { ", or name the `model`" } else { "" };
+            return Err(Error::Data(format!(
+                "this model reads the flows before each one; take the rows from a table of the lake{other}"
+            )));
+        }
+        Pasts::gather(detector, &feed(input, &self.history, &detector.deriver, &detectors.lake)?)
+    }
+}
+
+fn table(
+    detector: &Detector,
+    rows: &RecordBatch,
+    past: Option<Past>,
+    ids: &ArrayRef,
+    schema: &SchemaRef,
+) -> Result<RecordBatch> {
+    let ((features, explanations), card) = (detector.explain(rows, past)?, &detector.card);
     let cells: Vec<(usize, usize)> =
         (0..rows.num_rows()).flat_map(|row| (0..features.len()).map(move |feature| (feature, row))).collect();
     let values = features.iter().map(spell).collect::<Result<Vec<_>>>()?;

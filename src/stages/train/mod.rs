@@ -1,3 +1,4 @@
+mod balance;
 mod rows;
 
 use std::borrow::Cow;
@@ -17,6 +18,7 @@ use crate::error::{Error, Result};
 use crate::evaluate::audit::Audit;
 use crate::features::derive::Derivation;
 use crate::features::shared::{self, Shared};
+use crate::features::windows::{Frame, Order, Windows};
 use crate::lake::manifest::{Recipe, Registered, Version};
 use crate::lake::system::AUDIT;
 use crate::models::training::{Limit, Training};
@@ -39,6 +41,9 @@ pub struct Train {
     shared_with: Option<String>,
     /// Give the model host context, where there are times and addresses. By default `sieve` and `novelty` get it, and any model whose table went through `host_context`.
     context: Option<bool>,
+    /// The order in which `hyperids` reads the flows. `file` is for a file in time order that has no times.
+    #[serde(default)]
+    order: Order,
     /// Columns that stay features, though the audit takes them for a row number or a copy of the label.
     #[serde(default)]
     keep: Vec<String>,
@@ -135,6 +140,19 @@ impl Train {
         Ok(self.context.unwrap_or(has_it || kind.config(settings)?.policy().context))
     }
 
+    fn windows(&self, frame: Frame, columns: &Columns, rows: &Rows) -> Result<Option<Windows>> {
+        let cause = match Windows::over(columns, frame, self.order) {
+            _ if !rows.can_find_context() || columns.index_of("row_id").is_err() => {
+                "no `row_id` to find their place by"
+            }
+            None => "no times",
+            windows if self.order == Order::File => return rows.refuse_grouped().map(|()| windows),
+            windows => return Ok(windows),
+        };
+        tracing::warn!("the training rows have {cause}, so there is no sequence and each is a window of one");
+        Ok(None)
+    }
+
     fn limit(&self, rows: &Rows) -> Result<Option<Limit>> {
         // Each false flow may be an alert of its own.
         let daily =
@@ -223,6 +241,8 @@ impl Stage for Train {
                 Flaw::at(key, "give only one of `threshold`, `false_alarms` and `alerts_per_day`", None)
             }),
         );
+        let unfit = self.kind(&self.model).ok().and_then(|(kind, settings)| kind.config(&settings).err());
+        flaws.extend(unfit.map(|error| Flaw::at("settings", error, None)));
         flaws.extend(on.into_iter().flat_map(|on| self.check_features(&on, targets.clone().ok().flatten())));
         if flaws.is_empty() { Ok(None) } else { Err(flaws) }
     }
@@ -237,16 +257,20 @@ impl Stage for Train {
 
     fn run(&mut self, job: &mut Job) -> Result<Output> {
         let (session, columns, on) = (job.session, self.usable_columns(job)?, in_sql(&self.on));
-        let rows = Rows::new(session, &self.on, self.targets.as_deref(), columns.clone())?;
+        let mut rows = Rows::new(session, &self.on, self.targets.as_deref(), columns.clone())?;
         let (kind, mut audit) = (self.kind_for(rows.labels)?, Audit::default());
         audit.columns(rows.split("train", false)?, &self.keep)?;
+        let policy = kind.0.config(&kind.1)?.policy();
+        rows.balance(policy.balance, self.seed)?;
         let mut context = self.wants_context(&columns, &kind)? && context::inputs(&columns).is_some();
         if context && !rows.can_find_context() {
             tracing::warn!("the targets have no `row_id` to find their host context by, so the model gets none");
             context = false;
         }
-        let derivation = self.derivation(job, &columns, &audit, context);
-        let inputs = derivation.compile(|_| true)?.context;
+        let mut derivation = self.derivation(job, &columns, &audit, context);
+        derivation.windows = policy.frame.map(|frame| self.windows(frame, &columns, &rows)).transpose()?.flatten();
+        let all = derivation.compile(|_| true)?;
+        let (inputs, stream) = (&all.context, all.windows.as_ref().map(|_| rows.stream(&all)).transpose()?);
         let name = format!("{}.{}", job.schema, job.name);
         let training = Training {
             name: &name,
@@ -262,7 +286,7 @@ impl Stage for Train {
             device: resources::get().device.resolve()?,
         };
         let (bundle, dropped) =
-            training.run(rows.targets(inputs.as_deref())?, rows.split("validation", inputs.is_some())?)?;
+            training.run(rows.targets(inputs.as_deref())?, rows.split("validation", inputs.is_some())?, stream)?;
 
         let deriver = bundle.card.derivation.compile_for(&bundle.card.encoder)?;
         if rows.has(&self.on, "label") {

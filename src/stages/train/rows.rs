@@ -1,19 +1,25 @@
 //! The queries that give a training its rows.
 
+use std::collections::HashSet;
+
 use datafusion::arrow::datatypes::{Schema, SchemaRef};
 use flowsieve_udfs::context;
 use flowsieve_udfs::kernels::columns::text;
 use flowsieve_udfs::scalar::label::BENIGN;
 use flowsieve_udfs::spool::Spool;
 
+use super::balance::balanced;
 use crate::error::{Error, Result};
+use crate::features::derive::Deriver;
+use crate::models::decision::Balance;
 use crate::sql::{Session, quoted};
 use crate::stages::in_sql;
 
 pub struct Rows<'a> {
     session: &'a Session,
     on: &'a str,
-    targets: Option<&'a str>,
+    /// As SQL for a table, with its columns.
+    targets: Option<(String, SchemaRef)>,
     /// The columns of `on` that may be used.
     columns: SchemaRef,
     pub labels: Labels,
@@ -44,8 +50,9 @@ fn list(columns: &Schema, prefix: &str, keep: impl Fn(&str) -> bool) -> String {
 
 impl<'a> Rows<'a> {
     pub fn new(session: &'a Session, on: &'a str, targets: Option<&'a str>, columns: SchemaRef) -> Result<Self> {
-        let mut rows = Self { session, on, targets, columns, labels: Labels::Nothing };
-        rows.refuse_leaks()?;
+        let mut rows = Self { session, on, targets: None, columns, labels: Labels::Nothing };
+        rows.targets = targets.map(|targets| rows.with_columns(in_sql(targets))).transpose()?;
+        rows.refuse_leaks(targets)?;
         let labelled = match targets {
             Some(targets) => format!("{} WHERE true", in_sql(targets)),
             None => format!("{} WHERE split = 'train'", in_sql(on)),
@@ -58,6 +65,25 @@ impl<'a> Rows<'a> {
         Ok(rows)
     }
 
+    fn with_columns(&self, table: String) -> Result<(String, SchemaRef)> {
+        let columns = self.session.plan_sql(&format!("SELECT * FROM {table}"))?.schema().inner().clone();
+        Ok((table, columns))
+    }
+
+    /// Balances the training rows, unless the pipeline has chosen or balanced them.
+    pub fn balance(&mut self, balance: Balance, seed: u64) -> Result<()> {
+        if self.targets.is_none() && !["synthetic", "parent_id"].iter().any(|column| self.has(self.on, column)) {
+            let training = format!(
+                "(SELECT {} FROM {} WHERE split = 'train')",
+                list(&self.columns, "", |_| true),
+                in_sql(self.on)
+            );
+            self.targets =
+                balanced(self.session, &training, balance, seed)?.map(|table| self.with_columns(table)).transpose()?;
+        }
+        Ok(())
+    }
+
     pub fn has(&self, table: &str, column: &str) -> bool {
         self.session.schema_of(&table.into()).is_some_and(|schema| schema.index_of(column).is_ok())
     }
@@ -66,7 +92,7 @@ impl<'a> Rows<'a> {
         Ok(!texts(self.session, &format!("{query} LIMIT 1"))?.is_empty())
     }
 
-    fn refuse_leaks(&self) -> Result<()> {
+    fn refuse_leaks(&self, targets: Option<&str>) -> Result<()> {
         let on = in_sql(self.on);
         let is_synthetic = |table: &str| self.has(table, "synthetic") && self.has(table, "parent_id");
         if is_synthetic(self.on) && self.any(&format!("SELECT split FROM {on} WHERE synthetic AND split <> 'train'"))? {
@@ -75,7 +101,7 @@ impl<'a> Rows<'a> {
                 self.on
             )));
         }
-        let Some(targets) = self.targets else { return Ok(()) };
+        let Some(targets) = targets else { return Ok(()) };
         let (all, mut held_out) = (in_sql(targets), Vec::new());
         if self.has(targets, "split") {
             held_out.push(format!("SELECT split FROM {all} WHERE split <> 'train' LIMIT 1"));
@@ -100,8 +126,9 @@ impl<'a> Rows<'a> {
 
     /// The `row_id` in `on` of a row of the targets `t`, or of its parent.
     fn target_id(&self) -> Option<&'static str> {
-        let targets = self.targets.filter(|targets| self.has(targets, "row_id") && self.has(self.on, "row_id"))?;
-        Some(if self.has(targets, "parent_id") { "coalesce(t.row_id, t.parent_id)" } else { "t.row_id" })
+        let has = |name| self.targets.as_ref().is_some_and(|(_, columns)| columns.index_of(name).is_ok());
+        let id = if has("parent_id") { "coalesce(t.row_id, t.parent_id)" } else { "t.row_id" };
+        (has("row_id") && self.has(self.on, "row_id")).then_some(id)
     }
 
     /// Whether the targets can be given their context in `on`.
@@ -109,25 +136,65 @@ impl<'a> Rows<'a> {
         self.targets.is_none() || self.target_id().is_some()
     }
 
+    /// All rows of `on`, as SQL.
+    fn all(&self, with_context: bool) -> String {
+        let all = format!("(SELECT {} FROM {})", list(&self.columns, "", |_| true), in_sql(self.on));
+        if with_context { format!("host_context({all})") } else { all }
+    }
+
     /// The rows of one split of `on`. Their context comes from all its rows.
     pub fn split(&self, split: &str, with_context: bool) -> Result<Spool> {
-        let all = format!("(SELECT {} FROM {})", list(&self.columns, "", |_| true), in_sql(self.on));
-        let all = if with_context { format!("host_context({all})") } else { all };
-        self.spool(&format!("SELECT * FROM {all} WHERE split = '{split}'"))
+        self.spool(&format!("SELECT * FROM {} WHERE split = '{split}'", self.all(with_context)))
+    }
+
+    /// The rows of every split, without their labels.
+    pub fn stream(&self, deriver: &Deriver) -> Result<Spool> {
+        let order = deriver.order_columns();
+        let is_needed = |name: &str| {
+            name == "row_id" || deriver.needs.index_of(name).is_ok() || order.iter().any(|own| own == name)
+        };
+        let (all, columns) = self.with_columns(self.all(deriver.context.is_some()))?;
+        self.session.spool(self.session.plan_sql(&format!("SELECT {} FROM {all}", list(&columns, "", is_needed)))?)
+    }
+
+    /// Refuses an order in which the flows before one would give its label away.
+    pub fn refuse_grouped(&self) -> Result<()> {
+        /// A file that was put together class by class may hold a class in a few pieces.
+        const RUNS_A_CLASS: usize = 4;
+        let query = format!(
+            "SELECT label FROM {} WHERE split = 'train' AND label IS NOT NULL ORDER BY row_id",
+            in_sql(self.on)
+        );
+        let (mut runs, mut classes, mut last) = (0, HashSet::new(), String::new());
+        for batch in self.session.query(&query)? {
+            for label in text(batch?.column(0))?.iter().flatten() {
+                if label != last {
+                    (runs, last) = (runs + 1, label.to_owned());
+                    classes.insert(last.clone());
+                }
+            }
+        }
+        if runs > RUNS_A_CLASS * classes.len() {
+            return Ok(());
+        }
+        Err(Error::Data(format!(
+            "`order: file` is refused, since the rows of `{}` are grouped by label: {} classes stand in {runs} runs, so a window would give the label away",
+            self.on,
+            classes.len()
+        )))
     }
 
     /// The rows to learn from. A synthetic row takes its parent's context.
     pub fn targets(&self, context: Option<&[String]>) -> Result<Spool> {
-        let Some(targets) = self.targets else { return self.split("train", context.is_some()) };
-        let Some(((inputs, id), own)) = context.zip(self.target_id()).zip(self.session.schema_of(&targets.into()))
-        else {
-            return self.spool(&format!("SELECT * FROM {}", in_sql(targets)));
+        let Some((targets, own)) = &self.targets else { return self.split("train", context.is_some()) };
+        let Some((inputs, id)) = context.zip(self.target_id()) else {
+            return self.spool(&format!("SELECT * FROM {targets}"));
         };
         self.spool(&format!(
             "SELECT {}, {} FROM {} t LEFT JOIN host_context((SELECT row_id, {} FROM {})) c ON {id} = c.row_id",
-            list(&own, "t.", |name| !context::is_column(name)),
+            list(own, "t.", |name| !context::is_column(name)),
             list(&Schema::new(context::fields(&Schema::empty())), "c.", |_| true),
-            in_sql(targets),
+            targets,
             inputs.join(", "),
             in_sql(self.on),
         ))

@@ -2,20 +2,20 @@
 //!
 //! Rows come in any order. A few words of each are sorted by time, swept once, and sorted back.
 
+pub mod times;
 mod window;
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use datafusion::arrow::array::{Array, ArrayRef, AsArray, Float32Array, Int64Array, RecordBatch, new_null_array};
+use datafusion::arrow::array::{Array, ArrayRef, Float32Array, Int64Array, RecordBatch};
 use datafusion::arrow::buffer::{BooleanBuffer, NullBuffer};
-use datafusion::arrow::compute::cast;
-use datafusion::arrow::datatypes::DataType::{Float32, Float64, Int64, Timestamp, Utf8};
-use datafusion::arrow::datatypes::{DataType, Field, Schema, TimeUnit, TimestampMicrosecondType};
+use datafusion::arrow::datatypes::DataType::{Float32, Int64};
+use datafusion::arrow::datatypes::{DataType, Field, Schema};
 use datafusion::error::Result;
 use datafusion::execution::TaskContext;
 
-use self::window::{Flow, SPANS, Window};
+use self::times::{HOUR, Span, Time, Times, is_timed};
+use self::window::{Flow, Window};
 use crate::kernels::columns::{numbers, text};
 use crate::kernels::hash::hash_values;
 use crate::sorter::{Sorted, Sorter};
@@ -40,13 +40,7 @@ pub const COLUMNS: [(&str, DataType); 14] = [
 /// The columns without which there is no context.
 pub const NEEDS: [&str; 3] = ["ts", "src_ip", "dst_ip"];
 /// The columns that are read where a table has them.
-const USES: [&str; 5] = ["sensor", "duration", "dst_port", "protocol", "dst_packets"];
-
-const DAY: i64 = 86_400_000_000;
-/// A longer flow is in no other's context. So a flow's context starts on its own date, the one before or the next.
-const LONGEST: i64 = DAY - SPANS[1];
-/// Far beyond any date, and far from overflow.
-const LATEST: i64 = 1 << 61;
+pub const USES: [&str; 5] = ["sensor", "duration", "dst_port", "protocol", "dst_packets"];
 
 /// A sensor, a moment, a start, and a port with its outcome, by which flows are ordered; both hosts; and a ticket.
 const EVENT: usize = 7;
@@ -63,8 +57,8 @@ pub fn is_column(name: &str) -> bool {
 /// The columns of `table` that context is made of. `None` if it has no times or no addresses.
 pub fn inputs(table: &Schema) -> Option<Vec<String>> {
     let has = |name: &&str| table.index_of(name).is_ok();
-    let is_timed = table.field_with_name("ts").is_ok_and(|ts| matches!(ts.data_type(), Timestamp(..)));
-    (is_timed && NEEDS.iter().all(has)).then(|| NEEDS.into_iter().chain(USES).filter(has).map(str::to_owned).collect())
+    (is_timed(table) && NEEDS.iter().all(has))
+        .then(|| NEEDS.into_iter().chain(USES).filter(has).map(str::to_owned).collect())
 }
 
 /// The table's own columns, and then those of the context.
@@ -90,8 +84,8 @@ pub struct Stream {
     task: Arc<TaskContext>,
     asked: u64,
     unplaced: u64,
-    /// The first and last moments that were asked for.
-    span: (i64, i64),
+    /// Of the rows that have asked.
+    span: Span,
 }
 
 impl Stream {
@@ -103,7 +97,7 @@ impl Stream {
             task: task.clone(),
             asked: 0,
             unplaced: 0,
-            span: (LATEST, -LATEST),
+            span: Span::EMPTY,
         }
     }
 
@@ -113,31 +107,26 @@ impl Stream {
     }
 
     pub fn add(&mut self, batch: &RecordBatch, part: Part) -> Result<()> {
-        let column = |name: &str, kind: DataType| {
-            let given = batch.column_by_name(name).filter(|_| self.inputs.iter().any(|input| input == name));
-            given.cloned().unwrap_or_else(|| new_null_array(&kind, batch.num_rows()))
-        };
-        let micros = Timestamp(TimeUnit::Microsecond, Some("UTC".into()));
-        let starts = cast(&column("ts", micros.clone()), &micros)?;
-        let starts = starts.as_primitive::<TimestampMicrosecondType>();
-        let [sources, destinations, sensors] = ["src_ip", "dst_ip", "sensor"].map(|name| column(name, Utf8));
+        let (column, times) = (|name| times::input(batch, &self.inputs, name), Times::of(batch, &self.inputs)?);
+        let [sources, destinations, sensors] = ["src_ip", "dst_ip", "sensor"].map(column);
         let placed = NullBuffer::union(sources.logical_nulls().as_ref(), destinations.logical_nulls().as_ref());
-        let placed = NullBuffer::union(placed.as_ref(), starts.nulls());
         let (sources, destinations, sensors) =
             (hash_values(&sources)?, hash_values(&destinations)?, hash_values(&sensors)?);
-        let number = |name| numbers(&column(name, Float64));
-        let (durations, ports, answers) = (number("duration")?, number("dst_port")?, number("dst_packets")?);
-        let protocols = text(&column("protocol", Utf8))?;
+        let (ports, answers) = (numbers(&column("dst_port"))?, numbers(&column("dst_packets"))?);
+        let protocols = text(&column("protocol"))?;
 
-        for row in (0..batch.num_rows()).filter(|&row| placed.as_ref().is_none_or(|placed| placed.is_valid(row))) {
-            let start = starts.value(row).clamp(-LATEST, LATEST);
-            let length = if durations.is_valid(row) { (durations.value(row).max(0.0) * 1e6 + 0.5) as i64 } else { 0 };
-            let (moment, counts) = (start + length.min(LONGEST), part != Part::Asking && length <= LONGEST);
+        for row in 0..batch.num_rows() {
+            let has_addresses = placed.as_ref().is_none_or(|placed| placed.is_valid(row));
+            let Some(Time { start, end, counts }) = times.get(row).filter(|_| has_addresses) else {
+                self.unplaced += u64::from(part != Part::History);
+                continue;
+            };
+            let counts = counts && part != Part::Asking;
             let position = match part {
-                Part::History if !counts || moment <= self.span.0 - SPANS[1] || moment > self.span.1 => continue,
+                Part::History if !counts || end + HOUR <= self.span.first || end > self.span.last => continue,
                 Part::History => UNASKED,
                 _ => {
-                    self.span = (self.span.0.min(moment), self.span.1.max(moment));
+                    self.span.add(end);
                     self.asked + row as u64
                 }
             };
@@ -147,8 +136,8 @@ impl Stream {
             let port = if ports.is_valid(row) { u64::from(ports.value(row) as u32) + 1 } else { 0 };
             self.events.push([
                 sensors[row],
-                (moment + LATEST) as u64,
-                (start + LATEST) as u64,
+                end,
+                start,
                 port << 1 | u64::from(failed),
                 sources[row],
                 destinations[row],
@@ -157,14 +146,8 @@ impl Stream {
         }
         if part != Part::History {
             self.asked += batch.num_rows() as u64;
-            self.unplaced += placed.map_or(0, |placed| placed.null_count() as u64);
         }
         Ok(())
-    }
-
-    /// The days since 1970 on which the history of the rows so far can start.
-    pub fn days(&self) -> RangeInclusive<i64> {
-        (self.span.0.div_euclid(DAY) - 1)..=self.span.1.div_euclid(DAY)
     }
 
     pub fn finish(self) -> Result<Contexts> {

@@ -11,7 +11,7 @@ use crate::kernels::hash::mix;
 const MINUTE: usize = 0;
 const HOUR: usize = 1;
 /// The length of each, in microseconds.
-pub const SPANS: [i64; 2] = [60_000_000, 3_600_000_000];
+const SPANS: [i64; 2] = [60_000_000, super::times::HOUR as i64];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Flow {

@@ -98,19 +98,23 @@ impl Strata {
         self.0.iter().filter_map(|(class, members)| Some((class.as_deref()?, members.as_slice())))
     }
 
-    /// Cuts the labelled classes to about `rows` in all, each by the same factor. A rare class
-    /// keeps more, since it costs little and would otherwise vanish.
+    /// Cuts the labelled classes to their [`quotas`].
     pub fn sample(&mut self, rows: usize) {
         self.0.remove(&None);
-        let total: usize = self.0.values().map(Vec::len).sum();
-        if total <= rows {
-            return;
-        }
-        let floor = (rows / (10 * self.0.len())).max(1);
-        let above_floor: usize = self.0.values().map(|members| members.len().saturating_sub(floor)).sum();
-        let spare = rows.saturating_sub(total - above_floor);
-        for members in self.0.values_mut() {
-            members.truncate(floor + members.len().saturating_sub(floor) * spare / above_floor.max(1));
-        }
+        let quotas = quotas(&self.0.values().map(Vec::len).collect::<Vec<_>>(), rows);
+        self.0.values_mut().zip(quotas).for_each(|(members, quota)| members.truncate(quota));
     }
+}
+
+/// What classes of these sizes keep in a sample of about `rows`. Each is cut by the same factor, but a rare
+/// class keeps more, since it costs little and would otherwise vanish.
+pub fn quotas(sizes: &[usize], rows: usize) -> Vec<usize> {
+    let total: usize = sizes.iter().sum();
+    if total <= rows {
+        return sizes.to_vec();
+    }
+    let floor = (rows / (10 * sizes.len())).max(1);
+    let above_floor: usize = sizes.iter().map(|size| size.saturating_sub(floor)).sum();
+    let spare = rows.saturating_sub(total - above_floor);
+    sizes.iter().map(|&size| size.min(floor + size.saturating_sub(floor) * spare / above_floor.max(1))).collect()
 }

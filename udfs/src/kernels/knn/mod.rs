@@ -5,9 +5,13 @@
 //! the search degrades to a cache-blocked brute force where the tree cannot prune. Distances are
 //! sums of squared differences: the faster `|a|² + |b|² - 2ab` cancels on near copies.
 
+mod index;
+
 use std::ops::{Add, Mul, Sub};
 
 use rayon::prelude::*;
+
+pub use self::index::Index;
 
 /// Points in a leaf: eight AVX2 registers of `f32` sums.
 const LEAF: usize = 64;
@@ -69,6 +73,8 @@ pub fn nearest<T: Real>(points: &[T], rows: usize, k: usize) -> Neighbors {
 struct Tree<T> {
     /// The row at each position; leaf `l` holds the positions from `l * LEAF`.
     order: Vec<u32>,
+    /// The dimensions in which the points differ, the widest first.
+    axes: Vec<usize>,
     dims: usize,
     /// For each leaf and dimension, its points' values. Unused lanes are infinitely far.
     leaves: Vec<[T; LEAF]>,
@@ -96,7 +102,7 @@ impl<T: Real> Tree<T> {
             }
         }
         let boxes = vec![(T::ZERO, T::ZERO); 2 * count.next_power_of_two() * dims];
-        let mut tree = Self { order, dims, leaves, boxes };
+        let mut tree = Self { order, axes, dims, leaves, boxes };
         tree.bound(1, 0, count);
         tree
     }
@@ -148,9 +154,7 @@ impl<T: Real> Tree<T> {
                 let best = &mut best[lane * k..][..k];
                 for (other, &distance) in squared[..filled].iter().enumerate() {
                     if distance < best[k - 1].0 && (first, other) != (home, lane) {
-                        let at = best.partition_point(|near| near.0 <= distance);
-                        best.copy_within(at..k - 1, at + 1);
-                        best[at] = (distance, (first * LEAF + other) as u32);
+                        insert(best, (distance, (first * LEAF + other) as u32));
                     }
                 }
                 limits[lane] = best[k - 1].0;
@@ -158,6 +162,14 @@ impl<T: Real> Tree<T> {
         }
         best
     }
+}
+
+/// Puts a neighbour into its place, after any at the same distance, and drops the farthest.
+#[inline(always)]
+fn insert<T: Real>(best: &mut [(T, u32)], neighbor: (T, u32)) {
+    let at = best.partition_point(|near| near.0 <= neighbor.0);
+    best.copy_within(at..best.len() - 1, at + 1);
+    best[at] = neighbor;
 }
 
 #[inline(always)]
