@@ -22,18 +22,20 @@ class Judge:
             features, _, labels, _ = train_test_split(features, labels, train_size=rows, stratify=labels, random_state=0)
         x, y = np.column_stack([binned(features[name]) for name in features]).astype(np.float32), pd.factorize(labels)[0]
         order = np.argsort(y, kind="stable")
-        self.grown, self.scored = ((np.asfortranarray(x[half]), y[half]) for half in (order[::2], order[1::2]))
+        self.halves = [(np.asfortranarray(x[half]), y[half]) for half in (order[::2], order[1::2])]
 
     def accuracy(self, subset: np.ndarray) -> float:
-        tree = DecisionTreeClassifier(max_depth=12, min_samples_split=8, random_state=0)
-        tree.fit(self.grown[0][:, subset], self.grown[1], check_input=False)
-        return (tree.predict(self.scored[0][:, subset], check_input=False) == self.scored[1]).mean()
+        tree, correct = DecisionTreeClassifier(max_depth=12, min_samples_split=8, random_state=0), []
+        for grown, scored in (self.halves, self.halves[::-1]):
+            tree.fit(grown[0][:, subset], grown[1], check_input=False)
+            correct.append(tree.predict(scored[0][:, subset], check_input=False) == scored[1])
+        return np.concatenate(correct).mean()
 
 
 def search(judge: Judge, particles: int = 50, iterations: int = 100, weight: float = 0.95) -> tuple[np.ndarray, list[float]]:
     """The fittest subset, and the convergence curve. A subset is judged only once, and on all cores."""
     random, known = np.random.default_rng(0), dict[bytes, float]()
-    x = random.random((particles, judge.grown[0].shape[1]))
+    x = random.random((particles, judge.halves[0][0].shape[1]))
     x[0] = 1
     bests, merits, curve = x.copy(), np.full(particles, -np.inf), []
 
@@ -45,9 +47,9 @@ def search(judge: Judge, particles: int = 50, iterations: int = 100, weight: flo
             new = {subset.tobytes(): subset for subset in x > 0.5 if subset.tobytes() not in known}
             known.update(zip(new, parallel(delayed(fitness)(subset) for subset in new.values()), strict=True))
             found = np.array([known[subset.tobytes()] for subset in x > 0.5])
-            bests[found >= merits], merits = x[found >= merits], np.maximum(found, merits)
+            bests[found >= merits], merits = x[found >= merits] > 0.5, np.maximum(found, merits)
             curve.append(merits.max())
             share, beta = random.random(x.shape), 1 - 0.5 * iteration / iterations
             reach = beta * abs(bests.mean(0) - x) * random.exponential(size=x.shape) * random.choice([-1, 1], x.shape)
-            x = (share * bests + (1 - share) * bests[merits.argmax()] + reach + random.normal(0, 0.1, x.shape)).clip(0, 1)
+            x = (share * bests + (1 - share) * bests[merits.argmax()] + reach + random.normal(0, 0.2, x.shape)).clip(0, 1)
     return bests[merits.argmax()] > 0.5, curve

@@ -46,7 +46,8 @@ class Hypergraph:
         for block in x.split(1024):
             neighbors = torch.cdist(block.double(), self.vertices.double()).topk(self.k + 1, largest=False).indices
             distances = (self.vertices[neighbors] - block[:, None]).norm(dim=2)
-            kept = torch.arange(self.k) + (distances[:, :1] == 0)
+            # Equal but for the rounding of this encoder.
+            kept = torch.arange(self.k) + (distances[:, :1] < 1e-6)
             found.append((distances.gather(1, kept), neighbors.gather(1, kept)))
         return torch.cat([part[0] for part in found]), torch.cat([part[1] for part in found])
 
@@ -62,7 +63,7 @@ class Network(nn.Module):
     def __init__(self, bundle: Bundle) -> None:
         super().__init__()
         settings, weights = bundle.card["settings"], {name: torch.tensor(array) for name, array in bundle.weights.items()}
-        width, self.dropout = settings["width"], nn.Dropout(settings["hgnn_dropout"])
+        width, self.skip, self.dropout = settings["width"], settings["skip"], nn.Dropout(settings["hgnn_dropout"])
 
         def linear(name: str) -> nn.Linear:
             layer = nn.Linear(*weights[f"{name}.weight"].shape)
@@ -106,7 +107,7 @@ class Network(nn.Module):
         for layer, vertices in zip(self.hgnn, stored or self.stored(), strict=True):
             gathered = embedding_bag(neighbors, vertices, per_sample_weights=links.to(vertices.dtype), mode="sum")
             x = self.dropout(layer(x.to(vertices.dtype) / (self.graph.k + 1) + gathered).relu())
-        return x
+        return torch.cat([x, flows.x.to(x.dtype)], 1) if self.skip else x
 
     def forward(self, embedded: Tensor, asked: Tensor) -> Tensor:
         """From windows of embeddings to the fused embeddings of the tokens that are asked for."""
@@ -172,6 +173,7 @@ class Hyperids(Bundle):
             return network.head(fused.clone()).detach().numpy()
         slots = [x[:, start:end] for start, end in self.weights["slots"].astype(int)]
         features = [np.hstack([own, np.ones((len(x), 1))]).argmax(1)[:, None] if own.shape[1] > 2 else own for own in slots]
-        inputs = np.hstack([fused, *features]).astype(np.float32)
-        probabilities = [softmax(self.margins(inputs, prefix), axis=1) for prefix in ("catboost.", "xgboost.")]
+        inputs = np.hstack([*features, fused]).astype(np.float32)
+        read = {"catboost.": inputs, "xgboost.": inputs, "plain.": inputs[:, : -fused.shape[1]]}
+        probabilities = [softmax(self.margins(own, prefix), axis=1) for prefix, own in read.items() if prefix in self.boosters]
         return -np.logaddexp(0, -(np.hstack(probabilities) @ self.weights["meta"][:-1] + self.weights["meta"][-1]))

@@ -101,8 +101,8 @@ def test_contributions_add_up_to_the_predicted_classs_output(trained):
     )
 
 
-@pytest.mark.parametrize("trained", [kind for kind in KINDS if kind != "gated_cnn"], indirect=True)
-def test_scores_are_those_of_xgboost_and_scikit_learn(trained):
+@pytest.mark.parametrize("trained", [kind for kind in KINDS if kind not in ("gated_cnn", "hyperids")], indirect=True)
+def test_scores_are_those_of_xgboost_catboost_and_scikit_learn(trained):
     expected = trained.bundle.score(pl.from_pandas(trained.scored)).to_pandas()
     assert_same_verdicts(trained.scored, expected)
     assert trained.scored.novel.equals(expected.novel)
@@ -138,7 +138,7 @@ def for_the_shap_package(bundle):
     return {"trees": [arrays(tree) for tree in saved["learner"]["gradient_booster"]["model"]["trees"]]}
 
 
-@pytest.mark.parametrize("trained", ["sieve", "xgboost", "random_forest"], indirect=True)
+@pytest.mark.parametrize("trained", ["sieve", "xgboost", "catboost", "random_forest"], indirect=True)
 def test_shapley_values_of_trees_are_the_shap_packages(trained):
     rows, bundle = trained.scored[~trained.scored.novel].groupby("predicted").head(10).sort_values("row_id"), trained.bundle
     expected = shap.TreeExplainer(for_the_shap_package(bundle))(bundle.encode(pl.from_pandas(rows)))

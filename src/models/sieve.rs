@@ -7,7 +7,7 @@ use tch::Device;
 use super::decision::{FALSE_ALARMS, NovelAs, Policy};
 use super::novelty::{self, PROTOTYPES, Prototypes};
 use super::trees::Trees;
-use super::trees::growing::Growth;
+use super::trees::growing::{Growth, feature_share};
 use super::{Model, Shape, Task, Trained, Weights};
 use crate::error::Result;
 use crate::features::encoder::Encoding;
@@ -92,11 +92,9 @@ impl super::Config for Config {
     }
 
     fn train(&self, task: &Task) -> Result<Trained> {
-        // With few features, a sample of them would often hold none that matters.
-        let feature_share = self.feature_share.max(8.5 / task.shape.width as f64).min(1.0);
         let parameters = vec![
             ("eta", self.learning_rate),
-            ("colsample_bynode", feature_share),
+            ("colsample_bynode", feature_share(self.feature_share, task)),
             ("min_child_weight", self.leaf_weight),
         ];
         let growth = Growth {

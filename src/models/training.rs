@@ -1,7 +1,7 @@
 //! From labelled rows to a bundle, for every kind of model.
 
 use flowsieve_udfs::kernels::gqpso::{Found, Merit, Swarm};
-use flowsieve_udfs::kernels::subset_tree::{SAMPLE_ROWS, SubsetTree};
+use flowsieve_udfs::kernels::subset_tree::SubsetTree;
 use flowsieve_udfs::scalar::label::BENIGN;
 use flowsieve_udfs::spool::Spool;
 use serde_json::Value;
@@ -171,7 +171,7 @@ impl Training<'_> {
 
     /// Those of the encoder's features that the swarm selects, and its convergence curve.
     fn select(&self, swarm: Swarm, targets: &Selection, encoder: &Encoder) -> Result<(Deriver, Vec<Merit>)> {
-        let (rows, labels) = targets.real_sample(SAMPLE_ROWS)?;
+        let (rows, labels) = targets.real_sample(swarm.rows)?;
         let tree = SubsetTree::new(&self.derivation.compile_for(encoder)?.apply(&rows)?, labels)?;
         let Found { selected, curve, .. } = swarm.search(&tree);
         let chosen: Vec<&str> = encoder

@@ -43,6 +43,10 @@ impl Config {
         self.catboost || self.xgboost
     }
 
+    fn has_plain_booster(&self) -> bool {
+        self.plain_booster && self.xgboost && self.stack_features && self.has_network()
+    }
+
     /// The network on a hypergraph of a stratified sample of the training rows.
     fn plan(&self, task: &Task) -> Result<Plan<'_>> {
         let mut graph = None;
@@ -105,7 +109,14 @@ impl super::Config for Config {
         let attractor = if self.preset == Preset::Default { Attractor::Mixed } else { Attractor::Global };
         let Self { particles, iterations, accuracy_weight: weight, .. } = *self;
         Policy {
-            swarm: self.gqpso.then_some(Swarm { particles, iterations, weight, attractor, ..Swarm::default() }),
+            swarm: self.gqpso.then_some(Swarm {
+                particles,
+                iterations,
+                weight,
+                attractor,
+                rows: self.selection_rows,
+                ..Swarm::default()
+            }),
             balance: Balance { most_rows: Some(self.undersample).filter(|&rows| rows > 0), least_share: self.smote },
             frame: self.transformer.then_some(Frame { length: self.window, stride: self.stride }),
             ..Policy::default()
@@ -125,7 +136,11 @@ impl super::Config for Config {
             return stack::train(self, None, &task, &unseen);
         }
         let plan = self.plan(&task)?;
-        let mut trained = plan.train(&task)?;
+        let (folds, is_shared) = (task.rows.folds(self.one_in), self.one_in > 1 && self.has_stack());
+        let own = is_shared
+            .then(|| task.rows.part(&(0..folds.len()).filter(|&row| folds[row] == 1).collect::<Vec<_>>()))
+            .transpose()?;
+        let mut trained = plan.train(&Task { rows: own.as_ref().unwrap_or(task.rows), ..task })?;
         if self.has_stack() {
             let network = plan.load(&trained.weights, Output::Fused)?;
             trained.weights.extend(stack::train(self, Some(network), &task, &unseen)?.weights);

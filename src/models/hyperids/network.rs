@@ -23,6 +23,7 @@ use crate::models::{Model, Shape, Weights};
 
 struct Network {
     hgnn: Option<Hgnn>,
+    skip: bool,
     structure: Layer,
     /// With its projection.
     time: Option<(Transformer, Layer)>,
@@ -51,7 +52,9 @@ impl Plan<'_> {
     fn build(&self, seed: u64) -> Result<(Network, Layers)> {
         let (config, mut all) = (self.config, Layers::new(seed, self.device));
         let hgnn = self.graph.clone().map(|graph| Hgnn::new(graph, config, &mut all)).transpose()?;
-        let embedded = config.hgnn_widths.last().copied().filter(|_| hgnn.is_some()).unwrap_or(self.shape.width);
+        let skip = config.skip || hgnn.is_none();
+        let embedded =
+            config.hgnn_widths.last().filter(|_| hgnn.is_some()).unwrap_or(&0) + usize::from(skip) * self.shape.width;
         let mut time = None;
         if config.transformer {
             time = Some((
@@ -61,6 +64,7 @@ impl Plan<'_> {
         }
         let network = Network {
             hgnn,
+            skip,
             structure: all.linear("structure", embedded, config.fused_width)?,
             gate: (config.gate && time.is_some()).then(|| all.linear("gate", 2 * config.fused_width, 1)).transpose()?,
             time,
@@ -96,9 +100,10 @@ impl Plan<'_> {
 impl Function for Pass<'_> {
     fn forward<O: Ops>(&self, ops: &mut O) -> Result<O::Value> {
         let Self(network, tokens, output) = self;
-        let flows = match &network.hgnn {
-            Some(hgnn) => hgnn.forward(ops, &tokens.flows)?,
-            None => ops.constant(tokens.flows.clone())?,
+        let own = ops.constant(tokens.flows.clone())?;
+        let flows = match network.hgnn.as_ref().map(|hgnn| hgnn.forward(ops, &tokens.flows)).transpose()? {
+            Some(embedded) if network.skip => ops.join(&embedded, &own)?,
+            embedded => embedded.unwrap_or(own),
         };
         let asked =
             ops.mix(Sparse::picking(tokens.asked.iter().map(|&token| tokens.flow_of[token as usize])), &flows)?;

@@ -26,8 +26,12 @@ pub struct Config {
     pub(super) xgboost: bool,
     /// Learn how to join the boosters. Without it, their probabilities are averaged.
     pub(super) meta_learner: bool,
+    /// Pass the selected features on beside the hypergraph embedding, in which a flow is only one of its hyperedge's members.
+    pub(super) skip: bool,
     /// Give the boosters the selected features too, beside the fused embedding.
     pub(super) stack_features: bool,
+    /// With `stack_features`, add a second XGBoost that reads the features alone.
+    pub(super) plain_booster: bool,
     /// Each class is weighed by N / (K · its rows), to this power.
     #[schemars(range(min = 0, max = 1))]
     pub(super) class_weights: f64,
@@ -47,6 +51,9 @@ pub struct Config {
     /// Of the swarm.
     #[schemars(range(min = 1, max = 10_000))]
     pub(super) iterations: usize,
+    /// The stratified sample that subsets are judged on.
+    #[schemars(range(min = 100, max = 1_000_000))]
+    pub(super) selection_rows: usize,
     /// The weight of accuracy in a subset's fitness; nearer 1 keeps more features.
     #[schemars(range(min = 0, max = 1))]
     pub(super) accuracy_weight: f64,
@@ -86,6 +93,9 @@ pub struct Config {
     /// The width of the fused embedding.
     #[schemars(range(min = 2, max = 1024))]
     pub(super) fused_width: usize,
+    /// The network learns from one in this many of the rows, so that the boosters mostly see it on rows that it did not learn.
+    #[schemars(range(min = 1, max = 100))]
+    pub(super) one_in: usize,
     /// Adam's rate.
     #[schemars(range(min = 0.000001, max = 1))]
     pub(super) learning_rate: f64,
@@ -132,10 +142,13 @@ pub struct Config {
     /// The bins of a feature in it.
     #[schemars(range(min = 2, max = 65_536))]
     pub(super) xgboost_bins: usize,
+    /// The least weight of a leaf in it: `min_child_weight`.
+    #[schemars(range(min = 0.001))]
+    pub(super) xgboost_leaf_weight: f64,
     /// The share of the rows that each of its trees sees.
     #[schemars(range(min = 0.05, max = 1))]
     pub(super) xgboost_row_share: f64,
-    /// The share of the features that each of them sees.
+    /// The share of the features that each of its splits chooses from, but at least 8 of them.
     #[schemars(range(min = 0.05, max = 1))]
     pub(super) xgboost_feature_share: f64,
 }
@@ -152,7 +165,9 @@ impl Default for Config {
     fn default() -> Self {
         Self {
             preset: Preset::Default,
+            skip: true,
             stack_features: true,
+            plain_booster: true,
             class_weights: 0.25,
             smote: 0.02,
             scaling: Scaling::Quantile,
@@ -161,13 +176,18 @@ impl Default for Config {
             fused_width: 16,
             anneal: true,
             epochs: None,
-            catboost_rounds: 300,
+            catboost_rounds: 150,
             catboost_depth: 6,
-            catboost_rate: 0.2,
+            catboost_rate: 0.3,
+            catboost_bins: 128,
             xgboost_rounds: 300,
-            xgboost_depth: 6,
+            xgboost_depth: 10,
+            xgboost_leaf_weight: 0.1,
             xgboost_rate: 0.15,
             xgboost_bins: 4096,
+            xgboost_row_share: 1.0,
+            xgboost_feature_share: 0.3,
+            one_in: 3,
             ..Self::paper_small()
         }
     }
@@ -185,7 +205,9 @@ impl Config {
             catboost: true,
             xgboost: true,
             meta_learner: true,
+            skip: false,
             stack_features: false,
+            plain_booster: false,
             class_weights: 1.0,
             weigh_copies: true,
             smote: 1.0,
@@ -193,6 +215,7 @@ impl Config {
             scaling: Scaling::MinMax,
             particles: 50,
             iterations: 100,
+            selection_rows: 100_000,
             accuracy_weight: 0.99,
             vertices: 8192,
             neighbors: 10,
@@ -206,6 +229,7 @@ impl Config {
             feed_forward: 512,
             dropout: 0.1,
             fused_width: 128,
+            one_in: 1,
             learning_rate: 1e-3,
             anneal: false,
             batch_size: 256,
@@ -222,6 +246,7 @@ impl Config {
             xgboost_depth: 8,
             xgboost_rate: 0.05,
             xgboost_bins: 256,
+            xgboost_leaf_weight: 1.0,
             xgboost_row_share: 0.8,
             xgboost_feature_share: 0.8,
         }

@@ -11,16 +11,16 @@ use crate::features::matrix::Matrix;
 use crate::features::windows::Past;
 use crate::models::loss::softmax;
 use crate::models::trees::Trees;
-use crate::models::trees::growing::Growth;
+use crate::models::trees::growing::{Growth, feature_share};
 use crate::models::{Model, Shape, Task, Trained, Weights, matrix};
 
-const BOOSTERS: [&str; 2] = ["catboost.", "xgboost."];
+const BOOSTERS: [&str; 3] = ["catboost.", "xgboost.", "plain."];
 const SLOTS: &str = "slots";
 const META: &str = "meta";
 /// Several blocks of the trees and of the network.
 const BLOCK: usize = 768;
 
-/// What the boosters read.
+/// What the boosters read: the features, and then the fused embedding.
 struct Inputs {
     network: Option<Frozen>,
     /// Each feature's slots in an encoded row, if they read the features.
@@ -32,7 +32,6 @@ impl Inputs {
         let fused = self.network.as_ref().map(|network| network.score_after(rows, past)).transpose()?;
         let mut values = Vec::new();
         for (nth, row) in rows.iter().enumerate() {
-            values.extend_from_slice(fused.as_ref().map_or(&[], |fused| fused.row(nth)));
             for own in self.slots.iter().map(|slots| &row[slots.clone()]) {
                 // Trees do better with a category's number than with its one-hot slots.
                 match own {
@@ -40,6 +39,7 @@ impl Inputs {
                     _ => values.extend_from_slice(own),
                 }
             }
+            values.extend_from_slice(fused.as_ref().map_or(&[], |fused| fused.row(nth)));
         }
         Ok(Matrix { values, width: self.width(fused.map_or(0, |fused| fused.width)) })
     }
@@ -93,10 +93,28 @@ pub fn train(config: &Config, network: Option<Frozen>, task: &Task, unseen: &Dat
         keep(BOOSTERS[0], growth.catboost(&task, config.catboost_rounds, config.tree_patience)?);
     }
     if config.xgboost {
-        let shares = [("subsample", config.xgboost_row_share), ("colsample_bytree", config.xgboost_feature_share)];
-        let growth =
-            growth(config.xgboost_depth, config.xgboost_bins, [&[("eta", config.xgboost_rate)], &shares[..]].concat());
-        keep(BOOSTERS[1], growth.boost(&task, config.xgboost_rounds, config.tree_patience)?);
+        let boost = |task: &Task| {
+            let parameters = vec![
+                ("eta", config.xgboost_rate),
+                ("min_child_weight", config.xgboost_leaf_weight),
+                ("subsample", config.xgboost_row_share),
+                ("colsample_bynode", feature_share(config.xgboost_feature_share, task)),
+            ];
+            growth(config.xgboost_depth, config.xgboost_bins, parameters).boost(
+                task,
+                config.xgboost_rounds,
+                config.tree_patience,
+            )
+        };
+        keep(BOOSTERS[1], boost(&task)?);
+        if config.has_plain_booster() {
+            let shape = Shape { width: inputs.width(0), ..shape };
+            let narrow = |rows: &Dataset| -> Result<_> {
+                Ok(rows.recast(&rows.fitting().collect::<Vec<_>>(), rows.matrix()?.0.columns(0..shape.width)))
+            };
+            let task = Task { rows: &narrow(&rows)?, validation: &narrow(validation)?, shape, ..task };
+            keep(BOOSTERS[2], boost(&task)?);
+        }
     }
     if config.meta_learner {
         let unseen = embed(unseen, usize::MAX)?;
@@ -109,7 +127,10 @@ pub fn train(config: &Config, network: Option<Frozen>, task: &Task, unseen: &Dat
 }
 
 fn boosters(config: &Config, weights: &Weights) -> Result<Vec<Trees>> {
-    let used = BOOSTERS.into_iter().zip([config.catboost, config.xgboost]).filter(|(_, is_on)| *is_on);
+    let used = BOOSTERS
+        .into_iter()
+        .zip([config.catboost, config.xgboost, config.has_plain_booster()])
+        .filter(|(_, is_on)| *is_on);
     used.map(|(prefix, _)| Trees::load_as(weights, prefix)).collect()
 }
 

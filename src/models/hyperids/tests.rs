@@ -31,7 +31,7 @@ fn configs(precision: Precision) -> [Config; 4] {
     };
     let small = Config { dropout: 0.0, hgnn_dropout: 0.0, ..small };
     [
-        Config { hgnn_widths: vec![9, 20, 12], layers: 3, heads: 1, ..small.clone() },
+        Config { hgnn_widths: vec![9, 20, 12], layers: 3, heads: 1, skip: false, ..small.clone() },
         Config { hypergraph: false, gate: false, layers: 1, ..small.clone() },
         Config { transformer: false, hgnn_widths: vec![8], ..small.clone() },
         small,

@@ -95,6 +95,11 @@ impl Growth {
     }
 }
 
+/// The share that a split chooses from, raised to 8 features. Of fewer, often none would matter.
+pub fn feature_share(share: f64, task: &Task) -> f64 {
+    share.max(8.5 / task.shape.width as f64).min(1.0)
+}
+
 /// On a small table, threads wait for each other longer than they work, and on a busy machine many times longer.
 pub(super) fn threads(rows: &Dataset) -> usize {
     const CELLS_A_THREAD: usize = 200_000;

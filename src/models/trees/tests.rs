@@ -74,6 +74,25 @@ proptest! {
     }
 
     #[test]
+    fn oblivious_trees_score_as_one_row_walks(seed: u64, depth in 0..10_usize) {
+        fn unfold(tree: &mut Tree, levels: &[Node]) {
+            let (place, leaf) = (tree.nodes.len(), tree.values[0].len() as u32);
+            tree.nodes.push(Node { leaf, right: 0, ..levels[0] });
+            if levels.len() == 1 {
+                return tree.values[0].push(leaf as f32);
+            }
+            unfold(tree, &levels[1..]);
+            tree.nodes[place].right = tree.nodes.len() as u32;
+            unfold(tree, &levels[1..]);
+        }
+        let ((other, rows), mut tree) = (forest_and_rows(seed, 10, 300), Tree { values: vec![Vec::new()], ..Tree::default() });
+        unfold(&mut tree, &other.trees[0].nodes[..=depth]);
+        let forest = Forest { base: vec![0.0], trees: vec![tree] };
+        let walked: Vec<f32> = rows.iter().map(|row| expected(&forest, row, 0, usize::MAX) as f32).collect();
+        prop_assert_eq!(Evaluator::new(&forest).score(&rows).values, walked);
+    }
+
+    #[test]
     fn shapley_values_are_the_mean_gain_over_all_subsets(seed: u64, leaves in 1..60_usize, class in 0..2_usize) {
         let (forest, rows) = forest_and_rows(seed, leaves, 1);
         let (base, contributions) = forest.shapley(rows.row(0), class, forest.depth());

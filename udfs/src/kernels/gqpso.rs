@@ -18,6 +18,8 @@ pub struct Swarm {
     /// The deviation of the noise.
     pub sigma: f64,
     pub attractor: Attractor,
+    /// The size of the stratified sample that subsets are judged on.
+    pub rows: usize,
     pub seed: u64,
 }
 
@@ -49,7 +51,15 @@ pub struct Found {
 
 impl Default for Swarm {
     fn default() -> Self {
-        Self { particles: 50, iterations: 100, weight: 0.95, sigma: 0.1, attractor: Attractor::Mixed, seed: 0 }
+        Self {
+            particles: 50,
+            iterations: 100,
+            weight: 0.95,
+            sigma: 0.2,
+            attractor: Attractor::Mixed,
+            rows: 20_000,
+            seed: 0,
+        }
     }
 }
 
@@ -65,44 +75,46 @@ impl Swarm {
         // One particle starts with every feature, so that the result is never less fit than no selection.
         positions[0].fill(1.0);
         let (mut known, mut curve) = (HashMap::new(), Vec::new());
-        let mut bests: Vec<(Merit, Vec<f64>)> =
-            self.judge(&positions, tree, &mut known).into_iter().zip(positions.clone()).collect();
+        let mut bests = self.judge(&positions, tree, &mut known);
         loop {
             let fittest = bests.iter().max_by(|a, b| a.0.fitness.total_cmp(&b.0.fitness));
             let (merit, leader) = fittest.expect("a swarm has a particle").clone();
-            let mean = |of: &dyn Fn(f64) -> f64| -> Vec<f64> {
-                let total = |feature: usize| bests.iter().map(|(_, best)| of(best[feature])).sum::<f64>();
-                (0..width).map(|feature| total(feature) / self.particles as f64).collect()
-            };
+            let share =
+                |feature: usize| bests.iter().filter(|(_, best)| best[feature]).count() as f64 / self.particles as f64;
+            let centre: Vec<f64> = (0..width).map(share).collect();
             curve.push(merit);
             if curve.len() > self.iterations {
-                return Found { selected: subset(&leader), support: mean(&|x| f64::from(x > 0.5)), curve };
+                return Found { selected: leader, support: centre, curve };
             }
-            let (centre, progress) = (mean(&|x| x), (curve.len() - 1) as f64 / self.iterations as f64);
+            let progress = (curve.len() - 1) as f64 / self.iterations as f64;
             for (position, (_, own)) in positions.iter_mut().zip(&bests) {
                 for (feature, x) in position.iter_mut().enumerate() {
                     let (share, beta) = match self.attractor {
                         Attractor::Mixed => (random.random(), 1.0 - 0.5 * progress),
                         Attractor::Global => (0.0, 0.75),
                     };
-                    let attractor = share * own[feature] + (1.0 - share) * leader[feature];
+                    let attractor = share * f64::from(own[feature]) + (1.0 - share) * f64::from(leader[feature]);
                     let reach = beta * (centre[feature] - *x).abs() * -(1.0 - random.random::<f64>()).ln();
                     let noise = self.sigma * random.sample::<f64, _>(StandardNormal);
                     *x = (attractor + if random.random() { reach } else { -reach } + noise).clamp(0.0, 1.0);
                 }
             }
-            for ((merit, position), best) in
-                self.judge(&positions, tree, &mut known).into_iter().zip(&positions).zip(&mut bests)
-            {
-                // An equal one is taken too, or a coordinate could never drift towards the threshold.
-                if merit.fitness >= best.0.fitness {
-                    *best = (merit, position.clone());
+            for (found, best) in self.judge(&positions, tree, &mut known).into_iter().zip(&mut bests) {
+                if found.0.fitness >= best.0.fitness {
+                    *best = found;
                 }
             }
         }
     }
 
-    fn judge(&self, positions: &[Vec<f64>], tree: &SubsetTree, known: &mut HashMap<Vec<bool>, Merit>) -> Vec<Merit> {
+    /// A best is kept as its subset, a corner of the cube, and not as the point that found it. From there every
+    /// feature is as likely to be tried the other way, and the swarm converges several times sooner.
+    fn judge(
+        &self,
+        positions: &[Vec<f64>],
+        tree: &SubsetTree,
+        known: &mut HashMap<Vec<bool>, Merit>,
+    ) -> Vec<(Merit, Vec<bool>)> {
         let subsets: Vec<Vec<bool>> = positions.iter().map(|position| subset(position)).collect();
         let mut new: Vec<&Vec<bool>> = subsets.iter().filter(|subset| !known.contains_key(*subset)).collect();
         new.sort_unstable();
@@ -115,6 +127,6 @@ impl Swarm {
             (subset.clone(), Merit { fitness, accuracy, features: features.len() })
         };
         known.extend(new.into_par_iter().map(measure).collect::<Vec<_>>());
-        subsets.iter().map(|subset| known[subset]).collect()
+        subsets.into_iter().map(|subset| (known[&subset], subset)).collect()
     }
 }

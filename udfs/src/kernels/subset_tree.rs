@@ -1,5 +1,5 @@
-//! The quick classifier that judges subsets of features: a Gini tree on binned values, grown on half
-//! of the rows and scored on the other half.
+//! The quick classifier that judges subsets of features: a Gini tree on binned values, grown on each half
+//! of the rows and scored on the other.
 //!
 //! A node's best split in one feature does not depend on the subset, and the trees of like subsets share
 //! most of their nodes. So those splits are remembered, which changes no result.
@@ -16,8 +16,6 @@ use super::columns::numbers;
 use super::hash::{hash_values, mix};
 use super::information::bin_edges;
 
-/// The rows to judge by, unless the caller says otherwise.
-pub const SAMPLE_ROWS: usize = 20_000;
 /// One bit of a word for each.
 const BINS: usize = 64;
 const DEPTH: usize = 12;
@@ -44,7 +42,7 @@ pub struct SubsetTree {
 }
 
 impl SubsetTree {
-    /// The even rows grow the tree and the odd ones score it, and each class stands together. Labels count from 0.
+    /// The halves are the even and the odd rows, and each class stands together. Labels count from 0.
     pub fn new(columns: &[ArrayRef], labels: Vec<u32>) -> Result<Self> {
         let classes = labels.iter().max().map_or(0, |&last| last as usize + 1);
         let bins = columns.par_iter().map(binned).collect::<Result<_>>()?;
@@ -57,9 +55,10 @@ impl SubsetTree {
 
     pub fn accuracy(&self, features: &[usize]) -> f64 {
         let half = |first: u32| (first..self.labels.len() as u32).step_by(2).collect::<Vec<_>>();
-        let (mut grown, mut scored) = (half(0), half(1));
         let mut growth = Growth { tree: self, features, counts: vec![0; (BINS + 1) * self.classes], spare: Vec::new() };
-        growth.correct(0, 0, &mut grown, &mut scored) as f64 / scored.len().max(1) as f64
+        let correct =
+            [0, 1].map(|grown| growth.correct(mix(1, grown.into()), 0, &mut half(grown), &mut half(1 - grown)));
+        (correct[0] + correct[1]) as f64 / self.labels.len().max(1) as f64
     }
 
     fn splits(&self, path: u64) -> Splits {

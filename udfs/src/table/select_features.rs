@@ -14,7 +14,7 @@ use crate::kernels::gqpso::{Attractor, Found, Merit, Swarm};
 use crate::kernels::hash::hash_values;
 use crate::kernels::information::{Contingency, bin_edges};
 use crate::kernels::strata::Strata;
-use crate::kernels::subset_tree::{SAMPLE_ROWS, SubsetTree};
+use crate::kernels::subset_tree::SubsetTree;
 use crate::spool::{Batches, Spool};
 
 pub const FUNCTION: Function = Function {
@@ -32,7 +32,7 @@ pub const FUNCTION: Function = Function {
             | Argument | Default | |\n|---|---|---|\n\
             | `particles`, `iterations` | 50, 100 | |\n\
             | `weight` | 0.95 | Of accuracy in the fitness; nearer 1 keeps more features |\n\
-            | `sigma` | 0.1 | The deviation of the Gaussian noise |\n\
+            | `sigma` | 0.2 | The deviation of the Gaussian noise |\n\
             | `attractor` | `'mixed'` | `'global'` draws particles to the swarm's best alone |\n\
             | `rows`, `seed` | 20000, 0 | The stratified sample that subsets are judged on, without `synthetic` rows |\n\
             | `curve` | `false` | `true` gives the convergence curve instead: `iteration`, from 0, and the best subset's `fitness`, `accuracy` and number of `features` |",
@@ -97,17 +97,18 @@ impl SelectFeatures {
             weight: self.weight.unwrap_or(usual.weight),
             sigma: self.sigma.unwrap_or(usual.sigma),
             attractor: self.attractor.unwrap_or(usual.attractor),
+            rows: self.rows.unwrap_or(usual.rows),
             seed: self.seed,
         })
     }
 
     fn search(&self, input: &Spool, features: &[usize], label: usize) -> Result<Found> {
-        let mut strata = Strata::of(input, Some(label), features)?;
+        let (swarm, mut strata) = (self.swarm()?, Strata::of(input, Some(label), features)?);
         // A synthetic row on one side would give away its parent on the other.
         let synthetic = input.synthetic()?;
         strata.0.values_mut().for_each(|members| members.retain(|member| !synthetic[member.row as usize]));
         strata.shuffle(self.seed, false);
-        strata.sample(self.rows.unwrap_or(SAMPLE_ROWS));
+        strata.sample(swarm.rows);
         let classes = strata.labelled().zip(0..);
         let (positions, labels): (Vec<u32>, Vec<u32>) =
             classes.flat_map(|((_, members), class)| members.iter().map(move |member| (member.row, class))).unzip();
@@ -117,7 +118,7 @@ impl SelectFeatures {
             );
         }
         let rows = rows::gather(input, &positions)?.project(features)?;
-        Ok(self.swarm()?.search(&SubsetTree::new(rows.columns(), labels)?))
+        Ok(swarm.search(&SubsetTree::new(rows.columns(), labels)?))
     }
 
     /// `scores` tells also which features may be selected.
