@@ -82,7 +82,13 @@ class Network(nn.Module):
         self.encoder = nn.TransformerEncoder(block, settings["layers"], enable_nested_tensor=False)
         for nth, block in enumerate(self.encoder.layers):
             own = {name.removeprefix(f"block{nth}_"): values.t() for name, values in weights.items() if values.dim() < 3}
-            names = {"self_attn.out_proj": "merge", "linear1": "expand", "linear2": "contract", "norm1": "norm1", "norm2": "norm2"}
+            names = {
+                "self_attn.out_proj": "merge",
+                "linear1": "expand",
+                "linear2": "contract",
+                "norm1": "norm1",
+                "norm2": "norm2",
+            }
             state = {}
             for part in ("weight", "bias"):
                 state[f"self_attn.in_proj_{part}"] = torch.cat([own[f"{name}.{part}"] for name in ("query", "key", "value")])

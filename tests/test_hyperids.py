@@ -86,7 +86,10 @@ def test_the_transformer_reads_the_flows_before_one(flowsieve):
     rows.drop(columns="ts").to_parquet(flowsieve.folder / "untimed.parquet")
     assert "`ts`" in flowsieve("score", "detector", "untimed.parquet", exit=4).stderr
     flowsieve("sql", "COPY (SELECT * FROM scored) TO 'scored.parquet'")
-    assert "table of the lake" in flowsieve("sql", f"SELECT * FROM shap('scored.parquet') WHERE row_id = {scored.row_id[9]}", exit=4).stderr
+    assert (
+        "table of the lake"
+        in flowsieve("sql", f"SELECT * FROM shap('scored.parquet') WHERE row_id = {scored.row_id[9]}", exit=4).stderr
+    )
 
 
 def test_a_new_date_is_scored_as_in_one_run(flowsieve):
@@ -144,11 +147,23 @@ def test_the_presets_have_the_papers_sizes(flowsieve, flows):
         settings = {f"detector.settings.hyperids.{key}": value for key, value in (quick | {"preset": preset}).items()}
         flowsieve.run("table", "--until", "detector", data=flows, model="hyperids", **settings, **{"detector.train_rows": 1500})
         bundle = Bundle(export(flowsieve))
-        assert [weight.shape[1] for name, weight in sorted(bundle.weights.items()) if name[:4] == "hgnn" and weight.ndim > 1] == hgnn
-        assert sum(name.endswith("expand.weight") for name in bundle.weights) == layers and bundle.card["settings"]["heads"] == heads
+        assert [
+            weight.shape[1] for name, weight in sorted(bundle.weights.items()) if name[:4] == "hgnn" and weight.ndim > 1
+        ] == hgnn
+        assert (
+            sum(name.endswith("expand.weight") for name in bundle.weights) == layers and bundle.card["settings"]["heads"] == heads
+        )
         # They stack on the fused embedding alone, and balance fully.
         assert bundle.boosters["xgboost."].num_features() == 128 and np.ptp([rows for _, rows in bundle.card["classes"]]) < 60
         assert len(bundle.card["selection"]) == 4 and bundle.card["selection"][-1]["features"] == len(bundle.card["importance"])
+
+
+PRESPLIT = """
+stages:
+  raw: { ingest: { from: in.csv } }
+  flows: { sql: 'SELECT *, source_split AS split FROM raw' }
+  detector: { train: { on: flows, model: hyperids, settings: { hyperids: { SETTINGS } } } }
+"""
 
 
 def test_only_training_rows_are_learnt_from(flowsieve):
@@ -156,8 +171,7 @@ def test_only_training_rows_are_learnt_from(flowsieve):
     rows["label"] = np.where(rows["size"] > 0.98, "rare", "benign")
     settings = SMALL_HYPERIDS | {"gqpso": "true", "smote": 0.5, "undersample": 1000, "catboost": "false"}
     own = ", ".join(f"{key}: {value}" for key, value in settings.items())
-    stages = "{ raw: { ingest: { from: in.csv } }, detector: { train: { on: flows, model: hyperids, settings: { hyperids: { %s } } } },"
-    flowsieve.write("p.yaml", "stages: " + stages % own + " flows: { sql: 'SELECT *, source_split AS split FROM raw' } }")
+    flowsieve.write("p.yaml", PRESPLIT.replace("SETTINGS", own))
     bundles = []
     for change in (0, 5):
         is_test = rows.split == "test"
@@ -167,23 +181,35 @@ def test_only_training_rows_are_learnt_from(flowsieve):
         bundles.append(Bundle(export(flowsieve)))
     assert bundles[0].card["classes"] == [["benign", 1000], ["rare", 500]]
     assert [feature["name"] for feature in bundles[0].card["encoder"]["features"]] == ["size"]
-    assert all(np.array_equal(weight, bundles[1].weights[name]) for name, weight in bundles[0].weights.items() if "booster" not in name)
+    assert all(
+        np.array_equal(weight, bundles[1].weights[name]) for name, weight in bundles[0].weights.items() if "booster" not in name
+    )
 
 
 def test_sampled_shapley_values_are_near_the_exact_ones(flowsieve):
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.random((3000, 4)), columns=list("abcd"))
-    rows.assign(label=np.where((rows.a > 0.5) & (rows.b + rows.c > 0.8), "attack", "benign")).to_parquet(flowsieve.folder / "t.parquet")
+    rows.assign(label=np.where((rows.a > 0.5) & (rows.b + rows.c > 0.8), "attack", "benign")).to_parquet(
+        flowsieve.folder / "t.parquet"
+    )
     train(flowsieve, "t.parquet", catboost="false", scaling="min_max")
     bundle = Bundle(export(flowsieve))
     knots = np.array([feature["code"]["scaled"]["scale"]["knots"] for feature in bundle.card["encoder"]["features"]])
     background, row = knots[:, 0] + bundle.weights["background"] * np.ptp(knots, axis=1), np.array([0.9, 0.8, 0.7, 0.5])
     subsets = list(itertools.product([False, True], repeat=4))
-    pd.DataFrame(np.vstack([np.where(known, row, background) for known in subsets]), columns=list("abcd")).to_parquet(flowsieve.folder / "mixed.parquet")
+    pd.DataFrame(np.vstack([np.where(known, row, background) for known in subsets]), columns=list("abcd")).to_parquet(
+        flowsieve.folder / "mixed.parquet"
+    )
     parts = flowsieve.frame("SELECT * FROM shap('mixed.parquet', model => 'detector')")
     outputs = parts.groupby("row_id").first()
     # With two classes, the output of one is nearly the negative of the other's.
-    worth = dict(zip(subsets, outputs.output.where(outputs.predicted == "attack", -outputs.output).to_numpy().reshape(16, -1).mean(1), strict=True))
+    worth = dict(
+        zip(
+            subsets,
+            outputs.output.where(outputs.predicted == "attack", -outputs.output).to_numpy().reshape(16, -1).mean(1),
+            strict=True,
+        )
+    )
     exact = np.zeros(4)
     for order in itertools.permutations(range(4)):
         for step, feature in enumerate(order):

@@ -115,12 +115,20 @@ impl Dataset {
         Self { copies: pick(&self.copies, rows), ..Self::held(values, pick(&self.labels, rows)) }
     }
 
-    /// The rows at these places, in memory.
+    /// The rows at these places.
     pub fn part(&self, rows: &[usize]) -> Result<Self> {
+        let storage = if rows.len() <= Self::rows_that_fit(self.width) {
+            Storage::Held(self.take(rows)?)
+        } else {
+            let mut shelf = Shelf::new(self.width);
+            rows.chunks(BLOCK).try_for_each(|rows| shelf.push(&self.take(rows)?.values))?;
+            Storage::Spilled(shelf)
+        };
         Ok(Self {
+            copies: pick(&self.copies, rows),
             origins: self.origins.take(rows.iter().copied()),
             seats: self.seats.as_ref().map(|(timeline, seats)| (timeline.clone(), pick(seats, rows))),
-            ..self.recast(rows, self.take(rows)?)
+            ..Self::of(self.width, storage, pick(&self.labels, rows))
         })
     }
 

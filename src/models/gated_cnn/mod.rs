@@ -69,7 +69,7 @@ pub struct Config {
     /// The epochs without a better validation loss after which to stop.
     #[schemars(range(min = 1))]
     patience: usize,
-    /// `auto` multiplies in bf16 where the processor has it.
+    /// `auto` multiplies in 16 bits where the processor gains by that.
     precision: Precision,
 }
 

@@ -110,7 +110,7 @@ pub struct Config {
     /// The epochs without a better validation loss after which to stop.
     #[schemars(range(min = 1))]
     pub(super) patience: usize,
-    /// `auto` multiplies in bf16 where the processor has it.
+    /// `auto` multiplies in 16 bits where the processor gains by that.
     pub(super) precision: Precision,
     /// The boosters learn from a stratified sample of at most this many rows.
     #[schemars(range(min = 10))]

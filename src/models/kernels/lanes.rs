@@ -4,6 +4,8 @@ use std::array::from_fn;
 
 pub const LANES: usize = 16;
 pub type Lanes = [f32; LANES];
+/// Adding this leaves a number's nearest whole number in the low bits.
+pub const ROUND: f32 = 12_582_912.0;
 
 pub fn lanes<T>(values: &[T]) -> &[[T; LANES]] {
     values.as_chunks().0
@@ -59,8 +61,6 @@ pub fn dot(a: &[f32], b: &[f32]) -> f32 {
 /// eˣ for x ≤ 0, within 3 in a million. It is 1 at 0, and 0 below −87.
 #[inline(always)]
 pub fn exp(x: f32) -> f32 {
-    // Adding this leaves a number's nearest whole number in the low bits.
-    const ROUND: f32 = 12_582_912.0;
     let rounded = x.mul_add(std::f32::consts::LOG2_E, ROUND);
     let rest = (rounded - ROUND).mul_add(-std::f32::consts::LN_2, x);
     let mut series = 1.0 / 720.0_f32;

@@ -2,6 +2,8 @@
 
 #[cfg(target_arch = "x86_64")]
 mod bf16;
+#[cfg(target_arch = "x86_64")]
+mod int16;
 pub mod lanes;
 mod product;
 
@@ -25,7 +27,7 @@ pub fn values_of(tensor: &Tensor) -> *mut [f32] {
     std::ptr::slice_from_raw_parts_mut(tensor.data_ptr().cast(), tensor.numel())
 }
 
-/// The numbers that a network multiplies. `auto` is bf16 where the processor has it.
+/// The numbers that a network multiplies. `auto` is 16 bits where the processor gains by that: bf16, or else whole numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Precision {
@@ -41,6 +43,8 @@ pub enum Packed {
     },
     #[cfg(target_arch = "x86_64")]
     Bf16(bf16::Panels),
+    #[cfg(target_arch = "x86_64")]
+    Int16(int16::Panels),
 }
 
 impl Packed {
@@ -50,7 +54,7 @@ impl Packed {
         if let Some(panels) = (precision == Precision::Auto).then(|| bf16::Panels::new(values, columns)).flatten() {
             return Self::Bf16(panels);
         }
-        Self::F32 { values: values.to_vec(), columns }
+        Self::without_bf16(View::of(values, columns), precision)
     }
 
     /// `values` has a column for each input.
@@ -60,8 +64,15 @@ impl Packed {
         {
             return Self::Bf16(panels);
         }
-        let by_inputs = (0..inputs).flat_map(|input| values.chunks_exact(inputs).map(move |row| row[input]));
-        Self::F32 { values: by_inputs.collect(), columns: values.len() / inputs }
+        Self::without_bf16(View::of(values, inputs).transposed(), precision)
+    }
+
+    fn without_bf16(weights: View, precision: Precision) -> Self {
+        #[cfg(target_arch = "x86_64")]
+        if let Some(panels) = (precision == Precision::Auto).then(|| int16::Panels::new(weights)).flatten() {
+            return Self::Int16(panels);
+        }
+        Self::F32 { values: weights.to_vec(), columns: weights.columns }
     }
 
     /// Sets `output` to the products of `rows` rows of `input`, which begin `step` apart and may overlap.
@@ -73,6 +84,8 @@ impl Packed {
             }
             #[cfg(target_arch = "x86_64")]
             Self::Bf16(panels) => panels.apply(input, rows, step, output, scratch),
+            #[cfg(target_arch = "x86_64")]
+            Self::Int16(panels) => panels.apply(input, rows, step, output),
         }
     }
 
@@ -85,6 +98,8 @@ impl Packed {
             Self::F32 { values, columns } => View::of(values, *columns),
             #[cfg(target_arch = "x86_64")]
             Self::Bf16(panels) => return panels.affine(input, bias, floor),
+            #[cfg(target_arch = "x86_64")]
+            Self::Int16(panels) => return panels.affine(input, bias, floor),
         };
         let (rows, mut block) = (input.len() / weights.rows, vec![0.0; ROWS * weights.rows]);
         let mut output = bias.repeat(rows.next_multiple_of(ROWS));
@@ -123,7 +138,7 @@ mod tests {
                 let (mut sums, output) = (weights.clone(), Packed::transposed(&weights, inputs, precision).affine(&a, &bias, true));
                 add_transposed_product(&mut sums, &b, &a, [columns, inputs], precision);
                 let product = |i: usize| (0..inputs).map(|k| a[i / columns * inputs + k] * weights[i % columns * inputs + k]).sum::<f32>();
-                prop_assert_eq!(output, (0..rows * columns).map(|i| (product(i) + bias[i % columns]).max(0.0)).collect::<Vec<_>>());
+                prop_assert_eq!(output.iter().map(|sum| sum.round()).collect::<Vec<_>>(), (0..rows * columns).map(|i| (product(i) + bias[i % columns]).max(0.0)).collect::<Vec<_>>());
                 let sum = |i: usize| (0..rows).map(|row| b[row * columns + i / inputs] * a[row * inputs + i % inputs]).sum::<f32>();
                 prop_assert_eq!(sums, (0..weights.len()).map(|i| weights[i] + sum(i)).collect::<Vec<_>>());
             }
@@ -131,7 +146,7 @@ mod tests {
 
         #[test]
         fn every_precision_gives_the_plain_sum(rows in 1..120_usize, depth in 1..40_usize, columns in 1..140_usize, step in 1..9_usize) {
-            // Small whole numbers are exact in bf16 too.
+            // Small whole numbers are exact in bf16 too, and nearly so in int16.
             let (depth, step) = (2 * depth, 2 * step);
             let input: Vec<f32> = (0..(rows - 1) * step + depth).map(|i| (i * 7 % 11) as f32 - 5.0).collect();
             let weights: Vec<f32> = (0..depth * columns).map(|i| (i * 5 % 13) as f32 - 6.0).collect();
@@ -140,7 +155,7 @@ mod tests {
                 Packed::new(&weights, columns, precision).apply(&input, rows, step, &mut output, &mut Vec::new());
                 for (row, column) in (0..rows).flat_map(|row| (0..columns).map(move |column| (row, column))) {
                     let expected: f32 = (0..depth).map(|k| input[row * step + k] * weights[k * columns + column]).sum();
-                    prop_assert_eq!(output[row * columns + column], expected);
+                    prop_assert_eq!(output[row * columns + column].round(), expected);
                 }
             }
         }

@@ -32,6 +32,15 @@ impl<'a> View<'a> {
         }
     }
 
+    /// Row after row.
+    pub fn to_vec(self) -> Vec<f32> {
+        let mut values = Vec::with_capacity(self.rows * self.columns);
+        for row in (0..self.rows).map(|row| &self.values[row * self.row_step..]) {
+            values.extend((0..self.columns).map(|column| row[column * self.column_step]));
+        }
+        values
+    }
+
     fn is_within_its_slice(&self) -> bool {
         self.rows > 0
             && self.columns > 0
