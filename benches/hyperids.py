@@ -3,6 +3,7 @@
 It is the peer for speed, and the tests hold flowsieve's scores to it.
 """
 
+import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ from bundle import Bundle
 from scipy.special import softmax
 from torch import Tensor, nn
 from torch.nn.functional import embedding_bag
+
+warnings.filterwarnings("ignore", "Sparse (CSR tensor support|invariant checks)")
 
 
 class Inserted(NamedTuple):

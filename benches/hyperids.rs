@@ -25,6 +25,8 @@ use serde_json::json;
 use self::common::{read, time};
 
 fn main() -> Result<()> {
+    // SAFETY: no other thread runs yet.
+    unsafe { flowsieve::resources::keep_freed_pages() };
     let arguments: Vec<String> = std::env::args().skip(1).collect();
     let [bundle, flows, embeddings, ..] = &arguments[..] else { panic!("a bundle, its flows and a file to write") };
     let Bundle { card, weights } = Bundle::from_bytes(&std::fs::read(bundle).map_err(Error::io(bundle))?, bundle)?;

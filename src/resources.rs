@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
+use mimalloc as _;
 use tokio::runtime::{Builder, Runtime};
 
 use crate::device::Choice;
@@ -42,6 +43,21 @@ impl Resources {
         let _ = rayon::ThreadPoolBuilder::new().num_threads(self.threads).build_global();
         let _ = RESOURCES.set(self);
     }
+}
+
+/// By default, mimalloc gives buffers back to the system between two chunks, and clearing their pages
+/// again takes a sixth of an ingest.
+///
+/// # Safety
+/// No other thread may run yet.
+pub unsafe fn keep_freed_pages() {
+    unsafe extern "C" {
+        fn mi_option_set(option: std::ffi::c_int, value: std::ffi::c_long);
+    }
+    /// `mi_option_purge_delay` in mimalloc.h.
+    const PURGE_DELAY: std::ffi::c_int = 15;
+    // SAFETY: the caller's.
+    unsafe { mi_option_set(PURGE_DELAY, 10_000) };
 }
 
 pub fn get() -> &'static Resources {

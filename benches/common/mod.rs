@@ -26,8 +26,12 @@ pub fn task<'a>(rows: &'a Dataset, validation: &'a Dataset, shape: Shape, device
 
 /// Prints the best of three runs, and returns the last one's result.
 pub fn time<T>(step: &str, rows: usize, run: impl Fn() -> Result<T>) -> Result<T> {
-    let mut runs = (0..3).map(|_| Ok((Instant::now(), run()?, Instant::now()))).collect::<Result<Vec<_>>>()?;
-    let seconds = runs.iter().map(|(start, _, end)| (*end - *start).as_secs_f64()).fold(f64::INFINITY, f64::min);
+    let timed = || {
+        let start = Instant::now();
+        run().map(|result| (start.elapsed().as_secs_f64(), result))
+    };
+    let best = (0..2).try_fold(f64::INFINITY, |best, _| timed().map(|(seconds, _)| best.min(seconds)))?;
+    let (seconds, result) = timed().map(|(last, result)| (last.min(best), result))?;
     println!("{}", json!({"step": step, "seconds": seconds, "per_second": rows as f64 / seconds}));
-    Ok(runs.swap_remove(2).1)
+    Ok(result)
 }

@@ -10,12 +10,19 @@ pub struct Sparse {
     /// Where each row's entries end.
     ends: Vec<usize>,
     entries: Vec<Entry>,
+    is_picking: bool,
 }
 
 impl Sparse {
     /// Its product with a matrix is those rows of it.
     pub fn picking(rows: impl IntoIterator<Item = u32>) -> Self {
-        rows.into_iter().map(|row| [(row, 1.0)]).collect()
+        let entries: Vec<Entry> = rows.into_iter().map(|row| (row, 1.0)).collect();
+        Self { ends: (1..=entries.len()).collect(), entries, is_picking: true }
+    }
+
+    /// Those rows, if it was made by [`Self::picking`].
+    pub fn picked(&self) -> Option<impl Iterator<Item = usize>> {
+        self.is_picking.then(|| self.entries.iter().map(|&(row, _)| row as usize))
     }
 
     pub fn rows(&self) -> usize {

@@ -20,32 +20,46 @@ pub fn splat(value: f32) -> Lanes {
     [value; LANES]
 }
 
+/// Keeps the compiler from vectorising the loop around it. It would do so by gathers, at a fifth of the speed.
+#[inline(always)]
+pub fn as_written() {
+    // SAFETY: it is no instruction.
+    unsafe { std::arch::asm!("", options(nomem, nostack, preserves_flags)) };
+}
+
+#[inline(always)]
+pub fn each(lane: impl Fn(usize) -> f32) -> Lanes {
+    as_written();
+    let mut all = [0.0; LANES];
+    for (i, own) in all.iter_mut().enumerate() {
+        *own = lane(i);
+    }
+    all
+}
+
 #[inline(always)]
 pub fn add(a: Lanes, b: Lanes) -> Lanes {
-    from_fn(|i| a[i] + b[i])
+    each(|i| a[i] + b[i])
 }
 
 #[inline(always)]
 pub fn mul(a: Lanes, b: Lanes) -> Lanes {
-    from_fn(|i| a[i] * b[i])
+    each(|i| a[i] * b[i])
 }
 
 /// a b + c
 #[inline(always)]
 pub fn fma(a: Lanes, b: Lanes, c: Lanes) -> Lanes {
-    from_fn(|i| a[i].mul_add(b[i], c[i]))
-}
-
-#[inline(always)]
-pub fn reduce(a: Lanes, join: impl Fn(f32, f32) -> f32) -> f32 {
-    let a: [f32; 8] = from_fn(|i| join(a[i], a[i + 8]));
-    let a: [f32; 4] = from_fn(|i| join(a[i], a[i + 4]));
-    join(join(a[0], a[2]), join(a[1], a[3]))
+    each(|i| a[i].mul_add(b[i], c[i]))
 }
 
 #[inline(always)]
 pub fn total(a: Lanes) -> f32 {
-    reduce(a, |a, b| a + b)
+    // Or the compiler computes the lanes as they are added: two at a time.
+    let a = std::hint::black_box(a);
+    let a: [f32; 8] = from_fn(|i| a[i] + a[i + 8]);
+    let a: [f32; 4] = from_fn(|i| a[i] + a[i + 4]);
+    (a[0] + a[2]) + (a[1] + a[3])
 }
 
 /// Of slices whose length is a multiple of [`LANES`].
@@ -60,21 +74,23 @@ pub fn dot(a: &[f32], b: &[f32]) -> f32 {
 
 /// eˣ for x ≤ 0, within 3 in a million. It is 1 at 0, and 0 below −87.
 #[inline(always)]
-pub fn exp(x: f32) -> f32 {
-    let rounded = x.mul_add(std::f32::consts::LOG2_E, ROUND);
-    let rest = (rounded - ROUND).mul_add(-std::f32::consts::LN_2, x);
-    let mut series = 1.0 / 720.0_f32;
+pub fn exp(x: Lanes) -> Lanes {
+    let rounded = fma(x, splat(std::f32::consts::LOG2_E), splat(ROUND));
+    let rest = fma(add(rounded, splat(-ROUND)), splat(-std::f32::consts::LN_2), x);
+    let mut series = splat(1.0 / 720.0);
     for term in [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0] {
-        series = series.mul_add(rest, term);
+        series = fma(series, rest, splat(term));
     }
-    if x < -87.0 { 0.0 } else { f32::from_bits(series.to_bits().wrapping_add(rounded.to_bits() << 23)) }
+    let kept = |i: usize| u32::from(x[i] < -87.0).wrapping_sub(1);
+    each(|i| f32::from_bits(series[i].to_bits().wrapping_add(rounded[i].to_bits() << 23) & kept(i)))
 }
 
 #[cfg(test)]
 mod tests {
     #[test]
     fn exp_is_the_librarys() {
-        assert!((0..8600).map(|i| i as f32 / -100.0).all(|x| (super::exp(x) / x.exp() - 1.0).abs() < 3e-6));
-        assert_eq!([0.0, -100.0, f32::NEG_INFINITY].map(super::exp), [1.0, 0.0, 0.0]);
+        let exp = |x| super::exp(super::splat(x))[7];
+        assert!((0..8600).map(|i| i as f32 / -100.0).all(|x| (exp(x) / x.exp() - 1.0).abs() < 3e-6));
+        assert_eq!([0.0, -100.0, f32::NEG_INFINITY].map(exp), [1.0, 0.0, 0.0]);
     }
 }

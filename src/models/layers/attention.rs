@@ -1,185 +1,199 @@
-//! Attention on the CPU, a query at a time. Only the keys that a query sees are touched, and its result
-//! does not depend on where they lie.
+//! Attention on the CPU, with a lane for each of 16 queries that share a window. A query's sums run over its
+//! earlier keys and then its own, so its result does not depend on the queries beside it.
 
-use std::array::from_fn;
+use std::ops::Range;
 
 use super::Sight;
 use super::passes::Dropout;
 use crate::features::matrix::Matrix;
-use crate::models::kernels::lanes::{LANES, Lanes, add, dot, exp, fma, lanes, lanes_mut, mul, reduce, splat, total};
+use crate::models::kernels::lanes::{LANES, Lanes, add, as_written, each, exp, fma, lanes, lanes_mut, mul, splat};
 use crate::models::kernels::vectorized;
 
+/// The sums that are taken side by side, so that none waits for its last addition.
+const SUMS: usize = 8;
+
 pub struct Attention {
-    sights: Vec<Sight>,
+    groups: Vec<Group>,
     heads: usize,
     dropout: Dropout,
-    /// The weights of one query and head: of its earlier keys, and in the next place of its own.
-    slots: usize,
-    /// Before dropout.
-    weights: Vec<f32>,
+    /// For each group, head and key, before dropout.
+    weights: Vec<Lanes>,
 }
 
-/// A matrix by columns, so that one instruction serves the neighbouring rows.
-struct Columns {
-    values: Vec<f32>,
-    step: usize,
+struct Group {
+    queries: Range<usize>,
+    /// The rows that any of them sees, and repeats up to a multiple of [`SUMS`].
+    keys: Vec<usize>,
+    /// A query sees this many of the first keys, and the one at `own`.
+    counts: [u32; LANES],
+    own: [u32; LANES],
 }
 
-impl Columns {
-    fn of(rows: &Matrix) -> Self {
-        // An odd number of cache lines, or the columns would share a few sets of the cache.
-        let step = ((rows.rows().div_ceil(LANES) + 1) | 1) * LANES;
-        let mut values = vec![0.0; step * rows.width];
-        for (block, some) in rows.values.chunks(LANES * rows.width).enumerate() {
-            for (column, values) in values.chunks_exact_mut(step).enumerate() {
-                let own = some.chunks_exact(rows.width).map(|row| row[column]);
-                values[block * LANES..].iter_mut().zip(own).for_each(|(value, own)| *value = own);
+impl Group {
+    fn all(sights: &[Sight]) -> Vec<Self> {
+        let first = |sight: &Sight| if sight.count == 0 { sight.own } else { sight.first };
+        let mut end = 0;
+        let group = |sights: &[Sight]| {
+            let (first, most) = (first(&sights[0]), sights.iter().map(|sight| sight.count).max().unwrap_or_default());
+            let mut keys: Vec<usize> = (first as usize..(first + most) as usize).collect();
+            let (mut counts, mut own) = ([0; LANES], [0; LANES]);
+            for (lane, sight) in sights.iter().enumerate() {
+                (counts[lane], own[lane]) = (sight.count, sight.count);
+                if sight.count == most || sight.own != first + sight.count {
+                    own[lane] = keys.len() as u32;
+                    keys.push(sight.own as usize);
+                }
             }
-        }
-        Self { values, step }
+            keys.resize(keys.len().next_multiple_of(SUMS), keys[0]);
+            end += sights.len();
+            Self { queries: end - sights.len()..end, keys, counts, own }
+        };
+        sights.chunk_by(|a, b| first(a) == first(b)).flat_map(|window| window.chunks(LANES)).map(group).collect()
     }
 
-    /// The products of `vector` with the columns from `first` of the rows in sight. Places after the own row's hold anything.
+    /// Puts the queries' rows of `x` into the lanes of `columns`. The other lanes keep what they had.
     #[inline(always)]
-    fn dots(&self, rows: &Matrix, first: usize, vector: &[f32], sight: Sight, products: &mut [f32]) {
-        for (chunk, products) in lanes_mut(products).iter_mut().enumerate().take((sight.count as usize).div_ceil(LANES))
+    fn transpose(&self, x: &[f32], columns: &mut [Lanes]) {
+        for (lane, row) in
+            (0..LANES).zip(x.chunks_exact(columns.len()).skip(self.queries.start)).take(self.queries.len())
         {
-            let values = &self.values[first * self.step + sight.first as usize + chunk * LANES..];
-            assert!((vector.len() - 1) * self.step + LANES <= values.len());
-            // Four sums, so that none waits for the last addition.
-            let mut sums = [splat(0.0); 4];
-            for (nth, factors) in vector.as_chunks::<4>().0.iter().enumerate() {
-                for part in 0..4 {
-                    // SAFETY: the assertion bounds the last column's lanes.
-                    let column = unsafe { values.as_ptr().add((4 * nth + part) * self.step).cast::<Lanes>().read() };
-                    sums[part] = fma(splat(factors[part]), column, sums[part]);
+            for (columns, values) in lanes_mut(columns).iter_mut().zip(lanes(row)) {
+                as_written();
+                columns.iter_mut().zip(values).for_each(|(column, value)| column[lane] = *value);
+            }
+        }
+    }
+
+    /// The products of transposed vectors with each key's row, in the columns from `first`.
+    #[inline(always)]
+    fn dots(&self, vectors: &[Lanes], rows: &Matrix, first: usize, products: &mut [Lanes]) {
+        for (keys, products) in self.keys.as_chunks::<SUMS>().0.iter().zip(products.as_chunks_mut::<SUMS>().0) {
+            let mut sums = [splat(0.0); SUMS];
+            for (vectors, column) in lanes(vectors).iter().zip((first..).step_by(LANES)) {
+                let rows = keys.map(|key| &lanes(&rows.values[key * rows.width + column..][..LANES])[0]);
+                for (column, vector) in vectors.iter().enumerate() {
+                    for nth in 0..SUMS {
+                        sums[nth] = fma(splat(rows[nth][column]), *vector, sums[nth]);
+                    }
                 }
             }
-            *products = add(add(sums[0], sums[1]), add(sums[2], sums[3]));
+            *products = sums;
         }
-        products[sight.count as usize] = dot(vector, &rows.row(sight.own as usize)[first..]);
     }
-}
 
-impl Sight {
-    /// Each row that is seen, by its slot.
+    /// Sets these columns of each query's row of `output` to the weighted sum of the keys' rows.
     #[inline(always)]
-    fn row(self, slot: usize) -> usize {
-        if slot == self.count as usize { self.own as usize } else { self.first as usize + slot }
-    }
-
-    /// The slots in use, in whole lanes.
-    fn slots(self) -> usize {
-        (self.count as usize + 1).next_multiple_of(LANES)
-    }
-
-    /// Sets `sum` to the weighted sum of the rows in sight, in the columns from `first`.
-    #[inline(always)]
-    fn gather(self, rows: &Matrix, first: usize, weights: &[f32], sum: &mut [f32]) {
-        let (count, width) = (self.count as usize, rows.width / LANES);
-        let earlier = &lanes(&rows.values)[self.first as usize * width..][..count * width];
-        for (sum, column) in lanes_mut(sum).iter_mut().zip(first / LANES..) {
-            let mut sums = [splat(0.0); 4];
-            sums[3] = mul(splat(weights[count]), lanes(rows.row(self.own as usize))[column]);
-            let (fours, rest) = weights[..count].as_chunks::<4>();
-            for (nth, weights) in fours.iter().enumerate() {
-                for part in 0..4 {
-                    sums[part] = fma(splat(weights[part]), earlier[(4 * nth + part) * width + column], sums[part]);
+    fn gather(&self, weights: &[Lanes], rows: &Matrix, columns: Range<usize>, output: &mut [f32]) {
+        for column in columns.step_by(LANES) {
+            for (part, top) in (0..LANES / SUMS).zip(self.queries.clone().step_by(SUMS)) {
+                let mut sums = [splat(0.0); SUMS];
+                for (key, weights) in self.keys.iter().zip(weights) {
+                    let row = lanes(&rows.values[key * rows.width + column..][..LANES])[0];
+                    for nth in 0..SUMS {
+                        sums[nth] = fma(splat(weights[part * SUMS + nth]), row, sums[nth]);
+                    }
+                }
+                for (query, sum) in (top..self.queries.end).zip(sums) {
+                    lanes_mut(&mut output[query * rows.width + column..])[0] = sum;
                 }
             }
-            for (nth, &weight) in rest.iter().enumerate() {
-                sums[0] = fma(splat(weight), earlier[(4 * fours.len() + nth) * width + column], sums[0]);
-            }
-            *sum = add(add(sums[0], sums[1]), add(sums[2], sums[3]));
         }
     }
 
-    /// Adds `vector`, weighted, to those columns of the rows in sight.
+    /// Adds the weighted sum of the queries' rows of `x` to each key's row of `sums`, in these columns.
     #[inline(always)]
-    fn scatter(self, vector: &[f32], weights: &[f32], rows: &mut [f32], width: usize, first: usize) {
-        for (vector, column) in lanes(vector).iter().zip(first / LANES..) {
-            for (slot, &weight) in weights[..=self.count as usize].iter().enumerate() {
-                let sum = &mut lanes_mut(rows)[self.row(slot) * (width / LANES) + column];
-                *sum = fma(splat(weight), *vector, *sum);
+    fn scatter(&self, weights: &[Lanes], x: &[f32], columns: Range<usize>, sums: &mut [f32], width: usize) {
+        for column in columns.step_by(LANES) {
+            for (keys, weights) in self.keys.as_chunks::<SUMS>().0.iter().zip(weights.as_chunks::<SUMS>().0) {
+                let mut own = [splat(0.0); SUMS];
+                for (lane, query) in (0..LANES).zip(self.queries.clone()) {
+                    let row = lanes(&x[query * width + column..][..LANES])[0];
+                    for nth in 0..SUMS {
+                        own[nth] = fma(splat(weights[nth][lane]), row, own[nth]);
+                    }
+                }
+                for (key, own) in keys.iter().zip(own) {
+                    let sum = &mut lanes_mut(&mut sums[key * width + column..])[0];
+                    *sum = add(*sum, own);
+                }
             }
         }
     }
-}
 
-/// Of the first `count` scores, times `scale`. The others become 0.
-#[inline(always)]
-fn softmax(scores: &mut [f32], count: usize, scale: f32) {
-    let greater = |a: f32, b: f32| if a > b { a } else { b };
-    let (mut top, mut sums) = (splat(f32::NEG_INFINITY), splat(0.0));
-    for (chunk, scores) in lanes_mut(scores).iter_mut().enumerate() {
-        let used = (count - chunk * LANES) as i32;
-        *scores = from_fn(|i| if (i as i32) < used { scores[i] * scale } else { f32::NEG_INFINITY });
-        top = from_fn(|i| greater(top[i], scores[i]));
-    }
-    let top = reduce(top, greater);
-    for scores in lanes_mut(scores) {
-        for score in scores.iter_mut() {
-            *score = exp(*score - top);
+    /// Of the scores in sight, times `scale`. The others become 0.
+    #[inline(always)]
+    fn softmax(&self, scores: &mut [Lanes], scale: f32) {
+        let (mut top, mut sums) = (splat(f32::NEG_INFINITY), splat(0.0));
+        for (key, scores) in (0..).zip(&mut *scores) {
+            let scaled = mul(*scores, splat(scale));
+            *scores =
+                each(|i| if (key < self.counts[i]) | (key == self.own[i]) { scaled[i] } else { f32::NEG_INFINITY });
+            top = each(|i| if top[i] > scores[i] { top[i] } else { scores[i] });
         }
-        sums = add(sums, *scores);
+        for scores in &mut *scores {
+            *scores = exp(each(|i| scores[i] - top[i]));
+            sums = add(sums, *scores);
+        }
+        let shares = each(|i| sums[i].recip());
+        scores.iter_mut().for_each(|scores| *scores = mul(*scores, shares));
     }
-    let share = splat(total(sums).recip());
-    lanes_mut(scores).iter_mut().for_each(|scores| *scores = mul(*scores, share));
 }
 
 impl Attention {
     pub fn forward([q, k, v]: [&Matrix; 3], sights: &[Sight], heads: usize, dropout: Dropout) -> (Vec<f32>, Self) {
-        let (size, slots) = (q.width / heads, sights.iter().map(|sight| sight.slots()).max().unwrap_or(LANES));
-        let (keys, scale) = (Columns::of(k), (size as f32).sqrt().recip());
-        let (mut output, mut weights) = (vec![0.0; q.values.len()], vec![0.0; sights.len() * heads * slots]);
-        let mut kept = vec![0.0; heads * slots];
+        let (groups, size) = (Group::all(sights), q.width / heads);
+        let mut weights = vec![splat(0.0); heads * groups.iter().map(|group| group.keys.len()).sum::<usize>()];
+        let (mut output, mut queries) = (vec![0.0; q.values.len()], vec![splat(0.0); q.width]);
+        let (mut kept, mut done) = (Vec::new(), 0);
         vectorized(
             #[inline(always)]
             || {
-                for (query, (&sight, weights)) in sights.iter().zip(weights.chunks_exact_mut(heads * slots)).enumerate()
-                {
-                    // A step for all heads before the next, so that their waits overlap.
-                    for (head, weights) in weights.chunks_exact_mut(slots).enumerate() {
-                        keys.dots(k, head * size, &q.row(query)[head * size..][..size], sight, weights);
-                    }
-                    for weights in weights.chunks_exact_mut(slots) {
-                        softmax(&mut weights[..sight.slots()], sight.count as usize + 1, scale);
-                    }
-                    kept.copy_from_slice(weights);
-                    dropout.apply(query * heads * slots, &mut kept);
-                    for (head, kept) in kept.chunks_exact(slots).enumerate() {
-                        sight.gather(v, head * size, kept, &mut output[query * q.width + head * size..][..size]);
+                for group in &groups {
+                    group.transpose(&q.values, &mut queries);
+                    for first in (0..q.width).step_by(size) {
+                        let weights = &mut weights[done..][..group.keys.len()];
+                        group.dots(&queries[first..][..size], k, first, weights);
+                        group.softmax(weights, (size as f32).sqrt().recip());
+                        weights.clone_into(&mut kept);
+                        dropout.apply(done * LANES, kept.as_flattened_mut());
+                        group.gather(&kept, v, first..first + size, &mut output);
+                        done += weights.len();
                     }
                 }
             },
         );
-        (output, Self { sights: sights.to_vec(), heads, dropout, slots, weights })
+        (output, Self { groups, heads, dropout, weights })
     }
 
     /// The gradients of the queries, keys and values, from that of the output.
     pub fn backward(&self, [q, k, v]: [&Matrix; 3], gradient: &[f32]) -> [Vec<f32>; 3] {
-        let (&Self { heads, slots, dropout, .. }, width) = (self, q.width);
-        let (size, values) = (width / heads, Columns::of(v));
+        let (width, size) = (q.width, q.width / self.heads);
         let [mut of_q, mut of_k, mut of_v] = [q, k, v].map(|x| vec![0.0; x.values.len()]);
-        let (mut kept, mut slopes, scale) = (vec![0.0; slots], vec![0.0; slots], (size as f32).sqrt().recip());
+        let (mut columns, scale) = (vec![splat(0.0); width], (size as f32).sqrt().recip());
+        let (mut kept, mut slopes, mut done) = (Vec::new(), Vec::new(), 0);
         vectorized(
             #[inline(always)]
             || {
-                for (nth, weights) in self.weights.chunks_exact(slots).enumerate() {
-                    let (sight, first, own) =
-                        (self.sights[nth / heads], nth % heads * size, nth * size..(nth + 1) * size);
-                    kept.copy_from_slice(weights);
-                    dropout.apply(nth * slots, &mut kept);
-                    sight.scatter(&gradient[own.clone()], &kept, &mut of_v, width, first);
-                    values.dots(v, first, &gradient[own.clone()], sight, &mut slopes);
-                    let mean = dot(&kept, &slopes);
-                    for ((slopes, kept), weights) in
-                        lanes_mut(&mut slopes).iter_mut().zip(lanes(&kept)).zip(lanes(weights))
-                    {
-                        *slopes = from_fn(|i| scale * (kept[i] * slopes[i] - weights[i] * mean));
+                for group in &self.groups {
+                    group.transpose(gradient, &mut columns);
+                    slopes.resize(group.keys.len(), splat(0.0));
+                    for first in (0..width).step_by(size) {
+                        let weights = &self.weights[done..][..group.keys.len()];
+                        weights.clone_into(&mut kept);
+                        self.dropout.apply(done * LANES, kept.as_flattened_mut());
+                        group.scatter(&kept, gradient, first..first + size, &mut of_v, width);
+                        group.dots(&columns[first..][..size], v, first, &mut slopes);
+                        let mut mean = splat(0.0);
+                        for (kept, slopes) in kept.iter().zip(&slopes) {
+                            mean = fma(*kept, *slopes, mean);
+                        }
+                        for ((slopes, kept), weights) in slopes.iter_mut().zip(&kept).zip(weights) {
+                            *slopes = each(|i| scale * (kept[i] * slopes[i] - weights[i] * mean[i]));
+                        }
+                        group.gather(&slopes, k, first..first + size, &mut of_q);
+                        group.scatter(&slopes, &q.values, first..first + size, &mut of_k, width);
+                        done += weights.len();
                     }
-                    sight.gather(k, first, &slopes, &mut of_q[own.clone()]);
-                    sight.scatter(&q.values[own], &slopes, &mut of_k, width, first);
                 }
             },
         );

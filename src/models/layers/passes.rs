@@ -1,11 +1,9 @@
 //! The work between the matrix products, in loops that the compiler turns into the processor's widest vectors.
 
-use std::array::from_fn;
-
 use super::EPSILON;
 use crate::features::matrix::Matrix;
 use crate::graph::sparse::Sparse;
-use crate::models::kernels::lanes::{LANES, add, dot, fma, lanes, lanes_mut, splat, total};
+use crate::models::kernels::lanes::{LANES, add, dot, each, fma, lanes, lanes_mut, splat, total};
 use crate::models::kernels::vectorized;
 
 /// Which elements are dropped follows from their index, so the way back needs no stored mask.
@@ -57,6 +55,9 @@ pub fn add_rows(sum: &mut [f32], rows: &[f32]) {
 }
 
 pub fn product(sparse: &Sparse, x: &Matrix) -> Matrix {
+    if let Some(rows) = sparse.picked() {
+        return x.take(rows);
+    }
     let mut values = vec![0.0; sparse.rows() * x.width];
     vectorized(
         #[inline(always)]
@@ -111,7 +112,7 @@ pub fn add_norm(x: &Matrix, y: &Matrix, dropout: Dropout, scale: &[f32], shift: 
                 for (((own, output), scale), shift) in
                     lanes_mut(row).iter_mut().zip(lanes_mut(output)).zip(lanes(scale)).zip(lanes(shift))
                 {
-                    *own = from_fn(|i| own[i] * factor);
+                    *own = each(|i| own[i] * factor);
                     *output = fma(*own, *scale, *shift);
                 }
                 factors.push(factor);
@@ -134,12 +135,12 @@ pub fn unnorm(gradient: &mut [f32], standardized: &Standardized, scale: &[f32], 
                     lanes_mut(gradient).iter_mut().zip(lanes(row)).zip(lanes(scale)).zip(lanes_mut(of_scale))
                 {
                     *of_scale = fma(*own, *row, *of_scale);
-                    *own = from_fn(|i| own[i] * scale[i]);
+                    *own = each(|i| own[i] * scale[i]);
                     sums = add(sums, *own);
                 }
                 let (mean, along) = (total(sums) / width as f32, dot(gradient, row) / width as f32);
                 for (own, row) in lanes_mut(gradient).iter_mut().zip(lanes(row)) {
-                    *own = from_fn(|i| factor * (own[i] - mean - along * row[i]));
+                    *own = each(|i| factor * (own[i] - mean - along * row[i]));
                 }
             }
         },

@@ -131,6 +131,9 @@ impl Ops for Tape<'_> {
     }
 
     fn mix(&mut self, sparse: Sparse, x: &Value) -> Result<Value> {
+        if sparse.picked().is_some_and(|rows| rows.eq(0..x.rows.rows())) {
+            return Ok(x.clone());
+        }
         let (Matrix { values, width }, x) = (passes::product(&sparse, &x.rows), x.clone());
         Ok(self.record(values, width, move |gradient, _, _| {
             x.receive(|| {
