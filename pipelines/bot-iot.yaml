@@ -32,6 +32,7 @@ stages:
           learning_rate: 0.4
           rounds: 200
           patience: 20
+        hyperids: { xgboost_depth: 14, xgboost_feature_share: 1, xgboost_rate: 0.3 }
   scored:
     score: { on: flows, model: detector }
   metrics:

@@ -186,6 +186,18 @@ def test_only_training_rows_are_learnt_from(flowsieve):
     )
 
 
+def test_selection_keeps_a_feature_that_only_a_flood_needs(flowsieve):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame({"size": random.random(4000), "flag": 0})
+    rows["label"] = np.where(rows["size"] > 0.5, "attack", "benign")
+    # One distinct row, and a sixth of the flows.
+    flood = pd.DataFrame({"size": [0.25] * 1000, "flag": 1, "label": "attack"})
+    usual = flood.assign(flag=0, label="benign")
+    pd.concat([rows, flood, usual]).assign(src_port=range(6000)).to_parquet(flowsieve.folder / "t.parquet")
+    train(flowsieve, "t.parquet", "--until", "detector", gqpso="true", accuracy_weight=0.95, catboost="false")
+    assert flowsieve.json("models", "show", "detector")["features"] == ["size", "flag"]
+
+
 def test_sampled_shapley_values_are_near_the_exact_ones(flowsieve):
     random = np.random.default_rng(0)
     rows = pd.DataFrame(random.random((3000, 4)), columns=list("abcd"))

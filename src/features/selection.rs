@@ -109,6 +109,7 @@ impl Selection {
     }
 
     /// A stratified sample of about `most` rows that `smote` did not make, class after class, and their classes.
+    /// Copies count, so that a flood weighs as it does among the flows.
     pub fn real_sample(&self, most: usize) -> Result<(RecordBatch, Vec<u32>)> {
         let mut by_class = vec![Vec::new(); self.classes.len()];
         for (&rank, synthetic) in self.ranks.iter().zip(self.spool.synthetic()?) {
@@ -116,13 +117,23 @@ impl Selection {
                 by_class[self.labels[rank as usize] as usize].push(rank as usize);
             }
         }
-        let quotas = quotas(&by_class.iter().map(Vec::len).collect::<Vec<_>>(), most);
-        for (ranks, quota) in by_class.iter_mut().zip(quotas) {
+        let copies = |rank: &usize| self.copies[*rank] as usize;
+        let sizes: Vec<usize> = by_class.iter().map(|ranks| ranks.iter().map(copies).sum()).collect();
+        let (mut taken, mut places) = (Vec::new(), Vec::new());
+        for ((mut ranks, size), quota) in by_class.into_iter().zip(&sizes).zip(quotas(&sizes, most)) {
             ranks.sort_unstable();
-            ranks.truncate(quota);
+            let (before, mut passed) = (places.len(), 0);
+            for rank in ranks {
+                passed += copies(&rank);
+                let due = before + passed * quota / size;
+                if due > places.len() {
+                    places.resize(due, taken.len() as u32);
+                    taken.push(rank);
+                }
+            }
         }
-        let ranks = by_class.concat();
-        Ok((self.take(&ranks)?, ranks.iter().map(|&rank| self.labels[rank]).collect()))
+        let labels = places.iter().map(|&place| self.labels[taken[place as usize]]).collect();
+        Ok((take_record_batch(&self.take(&taken)?, &UInt32Array::from(places))?, labels))
     }
 
     /// The rows at these distinct places, in that order.
