@@ -40,8 +40,9 @@ class Flowsieve:
         self.folder = folder
 
     def start(self, *arguments, **options):
-        # No variables: the binary must find its libraries by itself.
-        options = {"env": {}, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
+        # The binary must find its libraries by itself. Tests share the cores, so OpenMP's threads must not spin.
+        environment = {"OMP_WAIT_POLICY": "passive"}
+        options = {"env": environment, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True} | options
         return subprocess.Popen([BINARY, *map(str, arguments)], cwd=self.folder, **options)
 
     def __call__(self, *arguments, exit=0, **options):

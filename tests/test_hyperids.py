@@ -158,20 +158,20 @@ def test_the_presets_have_the_papers_sizes(flowsieve, flows):
         assert len(bundle.card["selection"]) == 4 and bundle.card["selection"][-1]["features"] == len(bundle.card["importance"])
 
 
-PRESPLIT = """
+def presplit(**settings):
+    own = ", ".join(f"{key}: {value}" for key, value in (SMALL_HYPERIDS | {"catboost": "false"} | settings).items())
+    return """
 stages:
   raw: { ingest: { from: in.csv } }
   flows: { sql: 'SELECT *, source_split AS split FROM raw' }
   detector: { train: { on: flows, model: hyperids, settings: { hyperids: { SETTINGS } } } }
-"""
+""".replace("SETTINGS", own)
 
 
 def test_only_training_rows_are_learnt_from(flowsieve):
     rows = echoes(3000).drop(columns="ts").assign(split=np.resize(["train", "train", "train", "validation", "test"], 3000))
     rows["label"] = np.where(rows["size"] > 0.98, "rare", "benign")
-    settings = SMALL_HYPERIDS | {"gqpso": "true", "smote": 0.5, "undersample": 1000, "catboost": "false"}
-    own = ", ".join(f"{key}: {value}" for key, value in settings.items())
-    flowsieve.write("p.yaml", PRESPLIT.replace("SETTINGS", own))
+    flowsieve.write("p.yaml", presplit(gqpso="true", smote=0.5, undersample=1000))
     bundles = []
     for change in (0, 5):
         is_test = rows.split == "test"
@@ -192,9 +192,10 @@ def test_selection_keeps_a_feature_that_only_a_flood_needs(flowsieve):
     rows["label"] = np.where(rows["size"] > 0.5, "attack", "benign")
     # One distinct row, and a sixth of the flows.
     flood = pd.DataFrame({"size": [0.25] * 1000, "flag": 1, "label": "attack"})
-    usual = flood.assign(flag=0, label="benign")
-    pd.concat([rows, flood, usual]).assign(src_port=range(6000)).to_parquet(flowsieve.folder / "t.parquet")
-    train(flowsieve, "t.parquet", "--until", "detector", gqpso="true", accuracy_weight=0.95, catboost="false")
+    rows = pd.concat([rows, flood, flood.assign(flag=0, label="benign")])
+    flowsieve.write("in.csv", rows.assign(source_split=np.resize(["train", "train", "validation"], 6000)).to_csv(index=False))
+    flowsieve.write("p.yaml", presplit(gqpso="true", accuracy_weight=0.95))
+    flowsieve.run("p.yaml")
     assert flowsieve.json("models", "show", "detector")["features"] == ["size", "flag"]
 
 
