@@ -175,7 +175,8 @@ fn mask(count: usize, part: usize) -> u16 {
 #[target_feature(enable = "avx512f")]
 fn load(values: &[f32]) -> [__m512; 4] {
     let mut vectors = [_mm512_setzero_ps(); 4];
-    for (part, vector) in vectors.iter_mut().enumerate() {
+    // A load that is all masked still costs hundreds of cycles where there is no page, as for an empty slice.
+    for (part, vector) in vectors.iter_mut().enumerate().filter(|(part, _)| 16 * part < values.len()) {
         // SAFETY: masked lanes are not read.
         *vector = unsafe { _mm512_maskz_loadu_ps(mask(values.len(), part), values.as_ptr().wrapping_add(16 * part)) };
     }
